@@ -1,0 +1,1 @@
+"""Derivatives of functions, and tools that check them."""

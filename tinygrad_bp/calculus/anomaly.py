@@ -1,0 +1,81 @@
+"""Finding the first op that gives NaN or infinity."""
+
+import inspect
+import linecache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.engine import Node, Observer, Tensor, backpropagate
+
+_NOT_THE_USERS = ("tinygrad_bp", "numpy")
+
+
+def _users_line() -> str:
+    frame = inspect.currentframe()
+    while frame and str(frame.f_globals.get("__name__")).split(".")[0] in _NOT_THE_USERS:
+        frame = frame.f_back
+    if frame is None:
+        return "an unknown line"
+    file, number = frame.f_code.co_filename, frame.f_lineno
+    return f'"{file}", line {number}\n    {linecache.getline(file, number).strip()}'.rstrip()
+
+
+def _fault(x: Any) -> str | None:
+    array = np.asarray(x._value if isinstance(x, Tensor) else x)
+    if np.isfinite(array).all():
+        return None
+    bad = np.isnan(array) if np.isnan(array).any() else np.isinf(array)
+    index = tuple(np.argwhere(bad)[0].tolist())
+    return ("NaN" if np.isnan(array[index]) else "inf") + (f" at {list(index)}" if index else "")
+
+
+class _Detector(Observer):
+    def __init__(self) -> None:
+        self.lines: dict[int, str] = {}  # by id, so that a long run's graphs are still freed
+
+    def forward(self, node: Node) -> None:
+        self.lines[id(node)] = line = _users_line()
+        fault = _fault(node.result)
+        if not fault or _inside_a_rule():
+            return
+        before = next(filter(None, map(_fault, node.values)), None)
+        if node.op.builtin and fault.startswith("inf") and (before or node.op.name == "pad"):
+            return  # an infinity that was put there on purpose, as a mask is
+        cause = f" Its input already held {before}." if before else ""
+        raise FloatingPointError(
+            f"{node.op.name} gave {fault} in the forward pass.{cause} It was called from {line}"
+        )
+
+    def backward(self, node: Node, position: int, share: Any) -> None:
+        if fault := _fault(share):
+            line = self.lines.get(id(node), "a line outside detect_anomaly()")
+            raise FloatingPointError(
+                f"{node.op.name} gave {fault} in the backward pass, in the gradient of its input "
+                f"{position}. It was called from {line}"
+            )
+
+
+def _inside_a_rule() -> bool:
+    """Whether a rule is running on Tensors. Only its result counts, and `backward` sees that."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not backpropagate.__code__:
+        frame = frame.f_back
+    return frame is not None
+
+
+@contextmanager
+def detect_anomaly() -> Iterator[None]:
+    """Raise FloatingPointError at the first op, forward or backward, that gives NaN or infinity.
+
+    The message names the op and the line of your code that called it.
+
+    >>> with bp.detect_anomaly():
+    ...     bp.sqrt(bp.Tensor([4.0, 0.0], requires_grad=True)).sum().backward()
+    Traceback (most recent call last):
+    FloatingPointError: sqrt gave inf at [1] in the backward pass, ...
+    """
+    with _Detector(), np.errstate(all="ignore"):
+        yield

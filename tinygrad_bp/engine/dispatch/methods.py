@@ -1,0 +1,171 @@
+"""The part of a Tensor that imitates an ndarray. Each operator and method is one op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from tinygrad_bp.engine import ops
+from tinygrad_bp.engine.arrays import Array
+from tinygrad_bp.engine.dispatch import protocols
+from tinygrad_bp.engine.modes import mode
+from tinygrad_bp.engine.op import Op, Recorder
+
+if TYPE_CHECKING:
+    from tinygrad_bp.engine.tensor import Tensor
+
+    Binary = Callable[[Any, Any], Tensor]
+
+
+def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
+    """The methods behind `tensor + x`, `x + tensor` and `tensor += x`, for any binary op."""
+
+    def left(self: Tensor, other: Any) -> Tensor:
+        return self.record(op, (self, other), {})
+
+    def right(self: Tensor, other: Any) -> Tensor:
+        return self.record(op, (other, self), {})
+
+    def in_place(self: Tensor, other: Any) -> Tensor:
+        return self._in_place(left(self, other))
+
+    return left, right, in_place
+
+
+def _comparison(op: Op) -> Binary:
+    def compare(self: Tensor, other: Any) -> Any:
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return self.record(op, (self, other), {})
+
+    return compare
+
+
+def _method(function: Any) -> Callable[..., Tensor]:
+    def method(self: Tensor, *args: Any, **keywords: Any) -> Any:
+        return function(self, *args, **keywords)
+
+    method.__doc__ = function.__doc__
+    return method
+
+
+class ArrayMethods(Recorder):
+    """Operators, methods and conversions with the names and meanings that ndarray gives them."""
+
+    __slots__ = ("_value", "requires_grad")
+    _value: Array
+    requires_grad: bool
+
+    __add__, __radd__, __iadd__ = _operators(ops.add)
+    __sub__, __rsub__, __isub__ = _operators(ops.subtract)
+    __mul__, __rmul__, __imul__ = _operators(ops.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(ops.divide)
+    __pow__, __rpow__, __ipow__ = _operators(ops.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(ops.matmul)
+    __and__, __rand__, __iand__ = _operators(ops.logical_and)
+    __or__, __ror__, __ior__ = _operators(ops.logical_or)
+    __neg__, __abs__ = _method(ops.negative), _method(ops.abs)
+    __invert__ = _method(ops.logical_not)
+    __lt__, __le__ = _comparison(ops.less), _comparison(ops.less_equal)
+    __gt__, __ge__ = _comparison(ops.greater), _comparison(ops.greater_equal)
+    __eq__, __ne__ = _comparison(ops.equal), _comparison(ops.not_equal)  # type: ignore[assignment]
+    __hash__ = object.__hash__  # by identity, so that a Tensor can key a dict
+    __getitem__ = _method(ops.getitem)
+
+    sum, mean, var, std = map(_method, (ops.sum, ops.mean, ops.var, ops.std))
+    max, min, argmax, argmin = map(_method, (ops.max, ops.min, ops.argmax, ops.argmin))
+    any, all, cumsum = map(_method, (ops.any, ops.all, ops.cumsum))
+    squeeze, swapaxes, astype = map(_method, (ops.squeeze, ops.swapaxes, ops.astype))
+    ravel = flatten = _method(ops.ravel)
+    clip, dot, copy = map(_method, (ops.clip, ops.dot, ops.identity))
+    # ndarray lacks these; micrograd and PyTorch have them.
+    exp, log, sqrt, abs, square = map(_method, (ops.exp, ops.log, ops.sqrt, ops.abs, ops.square))
+    sigmoid, tanh, relu = map(_method, (ops.sigmoid, ops.tanh, ops.relu))
+    sin, cos, softmax = map(_method, (ops.sin, ops.cos, ops.softmax))
+
+    __array_ufunc__ = protocols.array_ufunc
+    __array_function__ = protocols.array_function
+    __pandas_priority__ = 5000  # `frame - tensor` comes to us, and pandas does not unpack it
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return ops.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[no-any-return]
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[no-any-return]
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        return self.swapaxes(-1, -2)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._value.ndim
+
+    @property
+    def size(self) -> int:
+        return self._value.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._value.dtype
+
+    def __len__(self) -> int:
+        return len(self._value)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError(
+            "A Tensor cannot be assigned into. Build a new one with bp.where or bp.concatenate, "
+            "or edit its numbers outside the graph with tensor.data[...] = value."
+        )
+
+    def _tell_read(self) -> None:
+        for observer in mode.observers:
+            observer.read()
+
+    def item(self) -> Any:
+        """The tensor's one number, as a Python number."""
+        self._tell_read()
+        if self._value.size != 1:
+            raise ValueError(
+                f"A tensor of shape {self.shape} is not one number. Use .data for all of them, "
+                "or reduce it with .sum(), .mean(), .any() or .all()."
+            )
+        return self._value.item()
+
+    def tolist(self) -> Any:
+        self._tell_read()
+        return self._value.tolist()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self.requires_grad and mode.recording:
+            raise TypeError(
+                "Turning a tracked Tensor into an array would drop its gradient. Use .data (or "
+                ".item()) for its numbers, or bp.stack to join tensors and keep the gradient."
+            )
+        self._tell_read()
+        return np.array(self._value, dtype=dtype)

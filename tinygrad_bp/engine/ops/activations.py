@@ -1,0 +1,125 @@
+"""Activation functions. Where the textbook writes a derivative from the output, so do we."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.engine.arrays import Array
+from tinygrad_bp.engine.op import Op, Value
+from tinygrad_bp.engine.ops.arithmetic import exp
+from tinygrad_bp.engine.ops.gaussian import normal_cdf
+from tinygrad_bp.engine.ops.reductions import axes_of, reduce, restore, sum_op
+from tinygrad_bp.engine.ops.shapes import Axes, Shape, astype, shaped
+
+
+@np.errstate(over="ignore")  # exp overflows to infinity, and 1 / infinity is the right answer
+def _sigmoid(z: Array) -> Any:
+    return 1 / (1 + np.exp(-z))
+
+
+sigmoid = Op("sigmoid", _sigmoid, lambda g, y, z: g * (y * (1 - y)), formula="σ({0})")
+tanh = Op("tanh", np.tanh, lambda g, y, z: g * (1 - y**2), formula="tanh({0})")
+
+
+def _relu(z: Array) -> Any:
+    return np.maximum(z, 0)
+
+
+relu = Op("relu", _relu, lambda g, y, z: g * (z > 0), formula="relu({0})")
+
+
+def _leaky_relu(z: Array, slope: float) -> Any:
+    return np.maximum(z, 0) + slope * np.minimum(z, 0)
+
+
+leaky_relu_op = Op(
+    "leaky_relu",
+    _leaky_relu,
+    lambda g, y, z, slope: g * ((z > 0) + slope * astype(z <= 0, z.dtype)),
+    formula="leaky_relu({0})",
+)
+
+
+def leaky_relu(z: Value, negative_slope: float = 0.01) -> Value:
+    """`z` where it is positive, and `negative_slope * z` elsewhere."""
+    return leaky_relu_op(z, slope=float(negative_slope))
+
+
+def _softplus(z: Array) -> Any:
+    return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))  # ln(1 + eᶻ) without overflow
+
+
+softplus = Op("softplus", _softplus, lambda g, y, z: g * sigmoid(z), formula="softplus({0})")
+
+
+def gelu(z: Value, approximate: str = "none") -> Value:
+    """`z` times the normal distribution's Φ(z). `approximate="tanh"` is the quicker stand-in."""
+    z = shaped(z)
+    if approximate == "none":
+        return z * normal_cdf(z)
+    if approximate != "tanh":
+        raise ValueError(f'approximate is "none" or "tanh", not {approximate!r}.')
+    return z * sigmoid(math.sqrt(8 / math.pi) * z * (1 + 0.044715 * z * z))
+
+
+def _shifted(z: Array, axis: Shape) -> Any:
+    # Subtracting the largest changes no softmax, and keeps exp from overflowing.
+    return z - np.maximum.reduce(z, axis=axis, keepdims=True)
+
+
+def _softmax(z: Array, axis: Shape) -> Any:
+    powers = np.exp(_shifted(z, axis))
+    return powers / np.add.reduce(powers, axis=axis, keepdims=True)
+
+
+def _log_softmax(z: Array, axis: Shape) -> Any:
+    shifted = _shifted(z, axis)
+    return shifted - np.log(np.add.reduce(np.exp(shifted), axis=axis, keepdims=True))
+
+
+softmax_op = Op(
+    "softmax",
+    _softmax,
+    lambda g, y, z, axis: y * (g - sum_op(g * y, axis=axis, keepdims=True)),
+    formula="softmax({0})",
+)
+log_softmax_op = Op(
+    "log_softmax",
+    _log_softmax,
+    lambda g, y, z, axis: g - exp(y) * sum_op(g, axis=axis, keepdims=True),
+    formula="log_softmax({0})",
+)
+
+
+def softmax(z: Value, axis: Axes = -1) -> Value:
+    """Turn scores into probabilities that add up to 1 along `axis`."""
+    z = shaped(z)
+    return softmax_op(z, axis=axes_of(z, axis))
+
+
+def log_softmax(z: Value, axis: Axes = -1) -> Value:
+    """The logarithm of `softmax`, without its underflow."""
+    z = shaped(z)
+    return log_softmax_op(z, axis=axes_of(z, axis))
+
+
+@np.errstate(divide="ignore", over="ignore")
+def _logsumexp(z: Array, axis: Shape, keepdims: Any) -> Any:
+    top = np.maximum.reduce(z, axis=axis, keepdims=True)
+    top = np.where(np.abs(top) < np.inf, top, 0)
+    total = np.add.reduce(np.exp(z - top), axis=axis, keepdims=keepdims)
+    return np.log(total) + top.reshape(total.shape)
+
+
+logsumexp_op = Op(
+    "logsumexp",
+    _logsumexp,
+    lambda g, y, z, axis, keepdims: restore(g, z, axis) * softmax_op(z, axis=axis),
+    formula="ln Σ exp({0})",
+)
+
+
+def logsumexp(z: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """`log(sum(exp(z)))` without overflow: a smooth maximum."""
+    return reduce(logsumexp_op, z, axis, keepdims)

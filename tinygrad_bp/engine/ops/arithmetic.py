@@ -1,0 +1,97 @@
+"""Arithmetic and the elementary functions, element by element."""
+
+import operator
+
+import numpy as np
+
+from tinygrad_bp.engine.arrays import Array
+from tinygrad_bp.engine.op import Op, Rule, Value
+from tinygrad_bp.engine.ops.logic import BROADCAST, sign, where
+
+
+def _keep_zero(share: Array, g: Array) -> Array:
+    if not np.isnan(np.add.reduce(share, None)):
+        return share
+    return np.where((g == 0) & np.isnan(share), 0, share)
+
+
+keep_zero = Op(
+    "keep_zero",
+    _keep_zero,
+    lambda gg, y, share, g: where(share == share, gg, where(g == 0, 0, gg)),
+    formula="{0}",
+)
+
+
+def singular(rule: Rule) -> Rule:
+    """For a derivative that can be infinite or NaN: where no gradient comes in, none goes out.
+
+    Otherwise 0 × ∞ would leak a NaN out of the branch that `where` did not choose.
+    """
+
+    @np.errstate(all="ignore")
+    def guarded(g: Value, y: Value, *inputs: Value) -> Value:
+        return keep_zero(rule(g, y, *inputs), g)
+
+    return guarded
+
+
+add = Op(
+    "add",
+    operator.add,
+    lambda g, y, a, b: g,
+    lambda g, y, a, b: g,
+    formula="{0} + {1}",
+    hint=BROADCAST,
+)
+subtract = Op(
+    "subtract",
+    operator.sub,
+    lambda g, y, a, b: g,
+    lambda g, y, a, b: -g,
+    formula="{0} − {1}",
+    hint=BROADCAST,
+)
+multiply = Op(
+    "multiply",
+    operator.mul,
+    lambda g, y, a, b: g * b,
+    lambda g, y, a, b: g * a,
+    formula="{0} ⊙ {1}",
+    hint=BROADCAST + " For a matrix product, use @.",
+)
+divide = Op(
+    "divide",
+    operator.truediv,
+    singular(lambda g, y, a, b: g / b),
+    singular(lambda g, y, a, b: -g * y / b),
+    formula="{0} / {1}",
+    hint=BROADCAST,
+)
+
+
+def _power_base_rule(g: Value, y: Value, x: Value, p: Value) -> Value:
+    # x⁰ is flat even at x = 0, where p·xᵖ⁻¹ would be 0 × ∞.
+    if isinstance(p, int | float):
+        return g * (p * x ** (p - 1)) if p else g * 0
+    return g * (p * x ** where((p == 0) & (x == 0), p, p - 1))
+
+
+power = Op(
+    "power",
+    operator.pow,
+    singular(_power_base_rule),
+    singular(lambda g, y, x, p: g * (y * log(x + (x == 0)))),  # 0ᵖ is flat in p
+    formula="{0}^{1}",
+    hint=BROADCAST,
+)
+negative = Op("negative", operator.neg, lambda g, y, x: -g, formula="−{0}")
+square = Op("square", np.square, lambda g, y, x: g * (2 * x), formula="{0}²")
+abs = Op("abs", np.abs, lambda g, y, x: g * sign(x), formula="|{0}|")
+sqrt = Op("sqrt", np.sqrt, singular(lambda g, y, x: g / (2 * y)), formula="√{0}")
+exp = Op("exp", np.exp, singular(lambda g, y, x: g * y), formula="exp({0})")
+log: Op = Op("log", np.log, singular(lambda g, y, x: g / x), formula="ln({0})")
+log1p = Op("log1p", np.log1p, singular(lambda g, y, x: g / (1 + x)), formula="ln(1 + {0})")
+sin: Op = Op("sin", np.sin, lambda g, y, x: g * cos(x), formula="sin({0})")
+cos: Op = Op("cos", np.cos, lambda g, y, x: g * -sin(x), formula="cos({0})")
+arctan = Op("arctan", np.arctan, singular(lambda g, y, x: g / (1 + x * x)), formula="arctan({0})")

@@ -1,0 +1,107 @@
+"""Ops that join tensors or cut them apart. Each part gets its own slice of the gradient."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tinygrad_bp.engine.arrays import Array
+from tinygrad_bp.engine.op import Op, Value, VariadicOp
+from tinygrad_bp.engine.ops.shapes import Shape, ravel, shaped
+
+
+def _along(x: Value, axis: int, part: Any) -> Value:
+    return x[(*[slice(None)] * axis, part)]
+
+
+def _parts(tensors: Iterable[Value], action: str) -> list[Value]:
+    parts = [x if isinstance(x, int | float) else shaped(x) for x in tensors]
+    if not parts:
+        raise ValueError(f"There is nothing to {action}: the list of tensors is empty.")
+    return parts
+
+
+def _concatenate(*parts: Array, axis: int, ends: Shape) -> Any:
+    return np.concatenate(parts, axis)
+
+
+concatenate_op = VariadicOp(
+    "concatenate",
+    _concatenate,
+    lambda g, y, parts, i, axis, ends: _along(g, axis, slice(ends[i], ends[i + 1])),
+)
+
+
+def concatenate(tensors: Iterable[Value], axis: int | None = 0) -> Value:
+    """Join tensors along an axis that they have."""
+    parts = [ravel(x) if axis is None else shaped(x) for x in _parts(tensors, "concatenate")]
+    if len({x.ndim for x in parts}) > 1 or not parts[0].ndim:
+        raise ValueError(
+            "concatenate needs tensors with the same number of axes, at least one, not shapes "
+            f"{sorted({x.shape for x in parts})}. To join along a new axis, use stack."
+        )
+    axis = normalize_axis_index(axis or 0, parts[0].ndim)
+    ends = tuple(accumulate([x.shape[axis] for x in parts], initial=0))
+    return concatenate_op(*parts, axis=axis, ends=ends)
+
+
+def _stack(*parts: Array, axis: int) -> Any:
+    return np.stack(parts, axis, dtype=np.result_type(*parts))
+
+
+stack_op = VariadicOp("stack", _stack, lambda g, y, parts, i, axis: _along(g, axis, i))
+
+
+def stack(tensors: Iterable[Value], axis: int = 0) -> Value:
+    """Join tensors of one shape along a new axis."""
+    parts = _parts(tensors, "stack")
+    shapes = {getattr(x, "shape", ()) for x in parts}
+    if len(shapes) > 1:
+        raise ValueError(f"stack needs tensors of one shape, not {sorted(shapes)}.")
+    return stack_op(*parts, axis=normalize_axis_index(axis, len(shapes.pop()) + 1))
+
+
+def split(x: Value, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Value]:
+    """Cut `x` into a number of equal parts, or at the given positions."""
+    x = shaped(x)
+    axis = normalize_axis_index(axis, x.ndim)
+    runs = np.split(np.arange(x.shape[axis]), indices_or_sections)
+    cuts = [slice(int(run[0]), int(run[-1]) + 1) if len(run) else slice(0) for run in runs]
+    return [_along(x, axis, cut) for cut in cuts]
+
+
+Widths = tuple[tuple[int, int], ...]
+
+
+def _inside(shape: Shape, widths: Widths) -> tuple[slice, ...]:
+    return tuple([slice(before, before + n) for n, (before, _) in zip(shape, widths, strict=True)])
+
+
+def _pad(x: Array, widths: Widths, value: float) -> Array:
+    shape = [n + before + after for n, (before, after) in zip(x.shape, widths, strict=True)]
+    result = np.full(shape, value, x.dtype)
+    result[_inside(x.shape, widths)] = x
+    return result
+
+
+pad_op = Op("pad", _pad, lambda g, y, x, widths, value: g[_inside(x.shape, widths)])
+
+
+def pad(x: Value, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Value:
+    """Surround `x` with a constant or, as `mode` says, with its own numbers."""
+    x = shaped(x)
+    table = np.empty((x.ndim, 2), int)
+    np.copyto(table, pad_width)
+    widths = tuple([(before, after) for before, after in table.tolist()])
+    if any(min(pair) < 0 for pair in widths):
+        raise ValueError(f"pad_width cannot be negative, as in {pad_width}. To crop, slice.")
+    if mode == "constant":
+        return pad_op(x, widths=widths, value=float(constant_values))
+    if mode not in ("edge", "reflect", "symmetric", "wrap"):
+        raise ValueError(f"mode is constant, edge, reflect, symmetric or wrap, not {mode!r}.")
+    for axis, pair in enumerate(widths):
+        if any(pair):
+            x = _along(x, axis, np.pad(np.arange(x.shape[axis]), pair, mode))  # type: ignore[call-overload]
+    return x

@@ -1,0 +1,70 @@
+"""Comparisons and choices. A comparison gives a mask, which has no gradient."""
+
+import operator
+
+import numpy as np
+
+from tinygrad_bp.engine.arrays import Array
+from tinygrad_bp.engine.op import Op, Value
+
+BROADCAST = "Counted from the right, each pair of sizes must be equal or one of them must be 1."
+
+less = Op("less", operator.lt, formula="[{0} < {1}]", hint=BROADCAST)
+less_equal = Op("less_equal", operator.le, formula="[{0} ≤ {1}]", hint=BROADCAST)
+greater = Op("greater", operator.gt, formula="[{0} > {1}]", hint=BROADCAST)
+greater_equal = Op("greater_equal", operator.ge, formula="[{0} ≥ {1}]", hint=BROADCAST)
+equal = Op("equal", np.equal, formula="[{0} = {1}]", hint=BROADCAST)
+not_equal = Op("not_equal", np.not_equal, formula="[{0} ≠ {1}]", hint=BROADCAST)
+logical_and = Op("logical_and", np.logical_and, formula="{0} ∧ {1}", hint=BROADCAST)
+logical_or = Op("logical_or", np.logical_or, formula="{0} ∨ {1}", hint=BROADCAST)
+logical_not = Op("logical_not", np.logical_not, formula="¬{0}")
+sign = Op("sign", np.sign, formula="sign({0})")
+
+where: Op = Op(
+    "where",
+    np.where,
+    None,
+    lambda g, y, condition, a, b: where(condition, g, 0),
+    lambda g, y, condition, a, b: where(condition, 0, g),
+    formula="where({0}, {1}, {2})",
+    hint=BROADCAST,
+)
+
+
+def _winnings(g: Value, wins: Value, wins_or_ties: Value) -> Value:
+    half = 0.5 * g  # a tie shares the gradient equally
+    return half * wins + half * wins_or_ties
+
+
+maximum = Op(
+    "maximum",
+    np.maximum,
+    lambda g, y, a, b: _winnings(g, a > b, a >= b),
+    lambda g, y, a, b: _winnings(g, b > a, b >= a),
+    formula="max({0}, {1})",
+    hint=BROADCAST,
+)
+minimum = Op(
+    "minimum",
+    np.minimum,
+    lambda g, y, a, b: _winnings(g, a < b, a <= b),
+    lambda g, y, a, b: _winnings(g, b < a, b <= a),
+    formula="min({0}, {1})",
+    hint=BROADCAST,
+)
+
+
+def clip(x: Value, min: Value = None, max: Value = None) -> Value:
+    """Limit `x` to the range from `min` to `max`. Either may be None."""
+    x = x if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
+
+
+def _require(ok: Array, values: Array, message: str) -> bool:
+    if not np.all(ok):
+        raise ValueError(f"{message}, but one is {np.asarray(values)[~ok].flat[0]:g}.")
+    return True
+
+
+# A check on the data is an op, so that a compiled step makes it too.
+require = Op("require", _require)

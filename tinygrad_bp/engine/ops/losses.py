@@ -1,0 +1,129 @@
+"""Losses, each kept as one op so that its gradient reads as it does in a textbook.
+
+They trust their shapes. `nn` has the versions that check them.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.engine.arrays import Array
+from tinygrad_bp.engine.op import Op, Value
+from tinygrad_bp.engine.ops.activations import _log_softmax, log_softmax, sigmoid, softmax_op
+from tinygrad_bp.engine.ops.arithmetic import log
+from tinygrad_bp.engine.ops.logic import clip, maximum, sign
+from tinygrad_bp.engine.ops.reductions import sum
+
+
+def _half_sse(y: Array, t: Array) -> Any:
+    return 0.5 * np.add.reduce(np.square(t - y), axis=None)
+
+
+half_sse = Op(
+    "half_sse",
+    _half_sse,
+    lambda g, E, y, t: g * (y - t),
+    lambda g, E, y, t: g * (t - y),
+    formula="½ Σ ({1} − {0})²",
+)
+
+
+def _mse(y: Array, t: Array) -> Any:
+    return np.add.reduce(np.square(t - y), axis=None) / y.size
+
+
+mse = Op(
+    "mse",
+    _mse,
+    lambda g, E, y, t: g * (2 / y.size) * (y - t),
+    lambda g, E, y, t: g * (2 / y.size) * (t - y),
+    formula="mean(({1} − {0})²)",
+)
+
+
+def _l1(y: Array, t: Array) -> Any:
+    return np.add.reduce(np.abs(t - y), axis=None) / y.size
+
+
+l1 = Op(
+    "l1",
+    _l1,
+    lambda g, E, y, t: g / y.size * sign(y - t),
+    lambda g, E, y, t: g / y.size * sign(t - y),
+    formula="mean(|{1} − {0}|)",
+)
+
+
+def _huber(y: Array, t: Array, delta: float) -> Any:
+    error = np.abs(t - y)
+    near = np.minimum(error, delta)
+    return np.add.reduce(near * (error - 0.5 * near), axis=None) / y.size
+
+
+huber = Op(
+    "huber",
+    _huber,
+    lambda g, E, y, t, delta: g / y.size * clip(y - t, -delta, delta),
+    lambda g, E, y, t, delta: g / y.size * clip(t - y, -delta, delta),
+    formula="huber({0}, {1})",
+)
+
+
+def _rows(z: Value) -> int:
+    return int(z.size // z.shape[-1])
+
+
+def _cross_entropy(z: Array, t: Array) -> Any:
+    # A class that is ruled out has a logit of −∞ and a target of 0, and must add nothing.
+    log_p = np.where(t == 0, 0, _log_softmax(z, (z.ndim - 1,)))
+    return (0 - np.add.reduce(t * log_p, axis=None)) / _rows(z)
+
+
+cross_entropy = Op(  # t is one-hot
+    "cross_entropy",
+    _cross_entropy,
+    lambda g, E, z, t: g / _rows(z) * (softmax_op(z, axis=(z.ndim - 1,)) - t),
+    formula="CE({0}, {1})",
+)
+soft_cross_entropy = Op(  # t is any weighting of the classes
+    "soft_cross_entropy",
+    _cross_entropy,
+    lambda g, E, z, t: g / _rows(z) * (softmax_op(z, axis=(z.ndim - 1,)) * sum(t, -1, True) - t),
+    lambda g, E, z, t: -g / _rows(z) * log_softmax(z),
+    formula="CE({0}, {1})",
+)
+
+
+@np.errstate(divide="ignore")
+def _binary_cross_entropy(p: Array, t: Array) -> Any:
+    # A certain, wrong answer costs 100 and not infinity, as in PyTorch.
+    log_p, log_q = np.maximum(np.log(p), -100), np.maximum(np.log1p(-p), -100)
+    return (0 - np.add.reduce(t * log_p + (1 - t) * log_q, axis=None)) / p.size
+
+
+def _above_zero(p: Value) -> Value:
+    return maximum(p, max(math.exp(-100), float(np.finfo(p.dtype).tiny)))
+
+
+binary_cross_entropy = Op(
+    "binary_cross_entropy",
+    _binary_cross_entropy,
+    lambda g, E, p, t: g / p.size * ((p - t) / _above_zero(p * (1 - p))),
+    lambda g, E, p, t: g / p.size * (log(_above_zero(1 - p)) - log(_above_zero(p))),
+    formula="BCE({0}, {1})",
+)
+
+
+def _logit_cross_entropy(z: Array, t: Array) -> Any:
+    near_zero = np.log1p(np.exp(-np.abs(z)))  # added last, so that a tiny loss is not rounded away
+    return np.add.reduce(np.maximum(z, 0) - t * z + near_zero, axis=None) / z.size
+
+
+logit_cross_entropy = Op(
+    "logit_cross_entropy",
+    _logit_cross_entropy,
+    lambda g, E, z, t: g / z.size * (sigmoid(z) - t),
+    lambda g, E, z, t: -g / z.size * z,
+    formula="BCE(σ({0}), {1})",
+)

@@ -1,0 +1,182 @@
+"""Ops that sum up many numbers in one. The gradient spreads back over all of them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tinygrad_bp.engine.arrays import Array
+from tinygrad_bp.engine.op import Op, Value
+from tinygrad_bp.engine.ops.arithmetic import sqrt
+from tinygrad_bp.engine.ops.shapes import Axes, Shape, astype, broadcast_op, ravel, shaped
+
+
+def reduce(op: Op, x: Value, axis: Axes, keepdims: bool, **params: Any) -> Value:
+    """Apply a reduction with its axes in one form: a tuple of numbers from 0 up."""
+    x = shaped(x)
+    return op(x, axis=axes_of(x, axis), keepdims=keepdims, **params)
+
+
+def axes_of(x: Value, axis: Any) -> Shape:
+    if type(axis) is int:
+        return (normalize_axis_index(axis, x.ndim),)
+    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+
+
+def restore(reduced: Value, x: Value, axis: Shape) -> Value:
+    """Put the axes that were reduced back with size 1, so that `reduced` lines up with `x`."""
+    if reduced.ndim in (0, x.ndim):
+        return reduced
+    return reduced.reshape([1 if i in axis else size for i, size in enumerate(x.shape)])
+
+
+def _count(x: Value, axis: Shape) -> int:
+    return math.prod([x.shape[i] for i in axis])
+
+
+def _sum(x: Array, axis: Shape, keepdims: Any) -> Any:
+    return np.add.reduce(x, axis=axis, keepdims=keepdims)
+
+
+def _sum_rule(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    return broadcast_op(restore(g, x, axis), shape=x.shape)
+
+
+sum_op = Op("sum", _sum, _sum_rule, formula="Σ {0}")
+
+
+def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Add up over `axis`, or over everything."""
+    return reduce(sum_op, x, axis, keepdims)
+
+
+def _mean(x: Array, axis: Shape, keepdims: Any) -> Any:
+    return np.add.reduce(x, axis=axis, keepdims=keepdims) / _count(x, axis)
+
+
+mean_op = Op(
+    "mean",
+    _mean,
+    lambda g, y, x, axis, keepdims: _sum_rule(g / _count(x, axis), y, x, axis, keepdims),
+    formula="mean({0})",
+)
+
+
+def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Average over `axis`, or over everything."""
+    return reduce(mean_op, x, axis, keepdims)
+
+
+def _max(x: Array, axis: Shape, keepdims: Any) -> Any:
+    return np.maximum.reduce(x, axis=axis, keepdims=keepdims)
+
+
+def _min(x: Array, axis: Shape, keepdims: Any) -> Any:
+    return np.minimum.reduce(x, axis=axis, keepdims=keepdims)
+
+
+@np.errstate(all="ignore")  # a NaN equals nothing, so it has no winner and its gradient is NaN
+def _winners_rule(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    winners = astype(x == restore(y, x, axis), x.dtype)
+    return winners * (restore(g, x, axis) / sum_op(winners, axis=axis, keepdims=True))
+
+
+max_op = Op("max", _max, _winners_rule, formula="max({0})")
+min_op = Op("min", _min, _winners_rule, formula="min({0})")
+
+
+def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The largest number over `axis`. Ties share the gradient equally."""
+    return reduce(max_op, x, axis, keepdims)
+
+
+def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The smallest number over `axis`. Ties share the gradient equally."""
+    return reduce(min_op, x, axis, keepdims)
+
+
+def _var(x: Array, axis: Shape, keepdims: bool, ddof: int) -> Any:
+    return _sum(np.square(x - _mean(x, axis, True)), axis, keepdims) / (_count(x, axis) - ddof)
+
+
+def _var_rule(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool, ddof: int) -> Value:
+    centred = x - mean_op(x, axis=axis, keepdims=True)
+    return centred * (restore(g, x, axis) * 2 / (_count(x, axis) - ddof))
+
+
+def _std(x: Array, axis: Shape, keepdims: bool, ddof: int) -> Any:
+    return np.sqrt(_var(x, axis, keepdims, ddof))
+
+
+var_op = Op("var", _var, _var_rule, formula="var({0})")
+std_op = Op(
+    "std",
+    _std,
+    # Equal numbers are a kink like that of abs at 0, and likewise get no gradient.
+    lambda g, y, x, **params: _var_rule(g * (y != 0) / (2 * y + (y == 0)), y, x, **params),
+    formula="std({0})",
+)
+
+
+def var(x: Value, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
+    """The variance over `axis`, dividing by the count less `ddof`."""
+    return reduce(var_op, x, axis, keepdims, ddof=ddof)
+
+
+def std(x: Value, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
+    """The standard deviation over `axis`, dividing by the count less `ddof`."""
+    return reduce(std_op, x, axis, keepdims, ddof=ddof)
+
+
+def _standardize(x: Array, axis: Shape, eps: float) -> Any:
+    centred = x - _mean(x, axis, True)
+    return centred * (1 / np.sqrt(_mean(np.square(centred), axis, True) + eps))
+
+
+def _standardize_rule(g: Value, y: Value, x: Value, axis: Shape, eps: float) -> Value:
+    spread = sqrt(var_op(x, axis=axis, keepdims=True, ddof=0) + eps)
+    through_mean = mean_op(g, axis=axis, keepdims=True)
+    through_spread = y * mean_op(g * y, axis=axis, keepdims=True)
+    return (g - through_mean - through_spread) * (1 / spread)
+
+
+standardize = Op("standardize", _standardize, _standardize_rule, formula="standardize({0})")
+
+
+def _cumsum(x: Array, axis: int, reverse: bool) -> Any:
+    return np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+
+
+cumsum_op: Op = Op(
+    "cumsum", _cumsum, lambda g, y, x, axis, reverse: cumsum_op(g, axis=axis, reverse=not reverse)
+)
+
+
+def cumsum(x: Value, axis: int | None = None) -> Value:
+    """Running totals along `axis`, or along all the numbers in order."""
+    return cumsum_op(ravel(x) if axis is None else shaped(x), axis=axis or 0, reverse=False)
+
+
+argmax_op = Op("argmax", np.argmax)
+argmin_op = Op("argmin", np.argmin)
+
+
+def argmax(x: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
+    """The position of the largest number. It has no gradient."""
+    return argmax_op(x, axis=axis, keepdims=keepdims)
+
+
+def argmin(x: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
+    """The position of the smallest number. It has no gradient."""
+    return argmin_op(x, axis=axis, keepdims=keepdims)
+
+
+def any(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Whether any element over `axis` is true."""
+    return sum(shaped(x) != 0, axis, keepdims) > 0
+
+
+def all(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Whether every element over `axis` is true."""
+    return sum(shaped(x) == 0, axis, keepdims) == 0

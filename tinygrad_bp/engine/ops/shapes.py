@@ -1,0 +1,132 @@
+"""Ops that rearrange numbers. The gradient is rearranged the opposite way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from tinygrad_bp.engine.arrays import Array, as_array
+from tinygrad_bp.engine.op import Op, Recorder, Value
+
+Shape = tuple[int, ...]
+Axes = int | Sequence[int] | None
+
+
+def shaped(x: Any) -> Value:
+    """`x` itself if it is a Tensor or an array; else an array, so that it has a shape."""
+    return x if isinstance(x, (Recorder, np.ndarray, np.generic)) else as_array(x)
+
+
+def _as_shape(shape: Any) -> Shape:
+    return (int(shape),) if isinstance(shape, (int, np.integer)) else tuple(map(int, shape))
+
+
+def _identity(x: Array) -> Array:
+    return x
+
+
+identity = Op("identity", _identity, lambda g, y, x: g, formula="{0}")
+
+
+def _cast(x: Array, dtype: str) -> Array:
+    return np.asarray(x).astype(dtype)
+
+
+# The engine gives each gradient its input's dtype, so the rule has nothing to do.
+cast_op = Op("cast", _cast, lambda g, y, x, dtype: g, formula="{0}")
+truncate_op = Op("truncate", _cast, formula="{dtype}({0})")
+
+
+def astype(x: Value, dtype: DTypeLike) -> Value:
+    """Convert to `dtype`. Integers and booleans have no gradient."""
+    x, dtype = shaped(x), np.dtype(dtype)
+    if x.dtype == dtype:
+        return x
+    return (cast_op if dtype.kind == "f" else truncate_op)(x, dtype=dtype.name)
+
+
+def _reshape(x: Array, shape: Shape) -> Array:
+    return x.reshape(shape)
+
+
+reshape_op = Op("reshape", _reshape, lambda g, y, x, shape: g.reshape(x.shape))
+
+
+def reshape(x: Value, shape: int | Sequence[int]) -> Value:
+    """Give the same numbers another shape. One size may be -1, for whatever is left."""
+    return reshape_op(shaped(x), shape=_as_shape(shape))
+
+
+def ravel(x: Value) -> Value:
+    """All the numbers in one dimension."""
+    return reshape(x, -1)
+
+
+def squeeze(x: Value, axis: Axes = None) -> Value:
+    """Remove axes of size 1."""
+    x = shaped(x)
+    return reshape(x, np.squeeze(np.broadcast_to(0, x.shape), axis).shape)
+
+
+def expand_dims(x: Value, axis: int | Sequence[int]) -> Value:
+    """Insert axes of size 1."""
+    x, axes = shaped(x), _as_shape(axis)
+    shape = list(x.shape)
+    for position in sorted(normalize_axis_tuple(axes, x.ndim + len(axes))):
+        shape.insert(position, 1)
+    return reshape_op(x, shape=tuple(shape))
+
+
+def _transpose(x: Array) -> Array:
+    return x.T
+
+
+def _permute(x: Array, axes: Shape) -> Array:
+    return x.transpose(axes)
+
+
+transpose_op = Op("transpose", _transpose, lambda g, y, x: g.T, formula="{0}ᵀ")
+permute_op = Op(
+    "permute", _permute, lambda g, y, x, axes: g.transpose([*map(axes.index, range(len(axes)))])
+)
+
+
+def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
+    """Reverse the axes, or put them in the order `axes`."""
+    x = shaped(x)
+    if axes is None:
+        return transpose_op(x)
+    if len(axes) != x.ndim:
+        raise ValueError(
+            f"transpose takes an order for all {x.ndim} axes of shape {x.shape}, not {axes}. "
+            "To exchange two axes, use swapaxes."
+        )
+    return permute_op(x, axes=normalize_axis_tuple(axes, x.ndim))
+
+
+def swapaxes(x: Value, axis1: int, axis2: int) -> Value:
+    """Exchange two axes."""
+    x = shaped(x)
+    axes = list(range(x.ndim))
+    first, second = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
+    axes[first], axes[second] = second, first
+    return transpose_op(x) if axes == [1, 0] else permute_op(x, axes=tuple(axes))
+
+
+def _broadcast_to(x: Array, shape: Shape) -> Array:
+    result = np.empty(shape, x.dtype)  # several times quicker than np.broadcast_to when small
+    result[...] = x
+    return result
+
+
+broadcast_op = Op("broadcast_to", _broadcast_to, lambda g, y, x, shape: g)
+
+
+def broadcast_to(x: Value, shape: int | Sequence[int]) -> Value:
+    """Repeat `x` along new axes and axes of size 1 until it has `shape`."""
+    x, shape = shaped(x), _as_shape(shape)
+    if x.ndim > len(shape):
+        raise ValueError(f"Shape {x.shape} cannot be broadcast to {shape}, which has fewer axes.")
+    return broadcast_op(x, shape=shape)

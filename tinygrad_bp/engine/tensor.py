@@ -1,0 +1,213 @@
+"""The Tensor: an array that remembers the op that made it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_bp.engine import ops
+from tinygrad_bp.engine.arrays import Array, as_array, as_numbers
+from tinygrad_bp.engine.dispatch import ArrayMethods
+from tinygrad_bp.engine.graph import Node, backpropagate
+from tinygrad_bp.engine.modes import mode
+from tinygrad_bp.engine.op import Op, Params, Value
+
+
+class Tensor(ArrayMethods):
+    """An array whose operations are recorded, so that `backward` can differentiate them.
+
+    >>> w = bp.Tensor([1.0, 2.0], requires_grad=True, name="w")
+    >>> (w * w).sum().backward()
+    >>> w.grad
+    array([2., 4.])
+    """
+
+    # Graphs share `_value` and `_grad` freely, because the library never writes into them. Users
+    # may, so `.data` and `.grad` swap in a private copy before they hand one out ("lend" it).
+    __slots__ = ("__weakref__", "_grad", "_grad_lent", "_lent", "name", "node")
+
+    def __init__(
+        self,
+        data: Any,
+        requires_grad: bool = False,
+        name: str | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        value = as_array(data, dtype)
+        if requires_grad and value.dtype.char not in "fd":
+            if dtype is not None:
+                raise TypeError(f"A gradient needs float32 or float64, not {value.dtype}.")
+            value = value.astype(np.float64)
+        self._start(value, None)
+        self.requires_grad, self.name = requires_grad, name
+
+    def _start(self, value: Array, node: Node | None) -> Tensor:
+        self._value, self._lent = value, False
+        self._grad: Any = None
+        self._grad_lent = False
+        self.node, self.requires_grad, self.name = node, node is not None, None
+        return self
+
+    @staticmethod
+    def wrap(value: Array, node: Node | None = None) -> Tensor:
+        """Make a Tensor around an array that nobody will write to, without copying it."""
+        return Tensor.__new__(Tensor)._start(value, node)
+
+    @staticmethod
+    def record(op: Op, inputs: Sequence[Value], params: Params) -> Tensor:
+        """Run the forward of `op`, and note in the result where it came from."""
+        values, edges = [], []
+        for position, x in enumerate(inputs):
+            if isinstance(x, Tensor):
+                values.append(x._value.copy() if x._lent else x._value)
+                if x.requires_grad and position in op.differentiable:
+                    edges.append((position, x))
+            else:
+                values.append(_constant(x, inputs, position in op.differentiable))
+        try:
+            result = np.asarray(op.forward(*values, **params))
+        except ValueError as error:
+            if not op.hint:
+                raise
+            shapes = " and ".join(map(_describe, inputs))
+            raise ValueError(f"{op.name} cannot combine {shapes}. {op.hint}") from error
+
+        node = Node(op, inputs, values, params, result, edges, mode.scope)
+        if mode.observers:
+            node.result = result.view()  # a tape tells results apart by identity
+            for observer in mode.observers:
+                observer.forward(node)
+        return Tensor.wrap(node.result, node if edges and mode.recording else None)
+
+    def backward(self, gradient: Any = None) -> None:
+        """Set `.grad` on every tensor that this one was made from. Leaves add it to what they have.
+
+        A tensor of several numbers needs `gradient`, the weight of each of them.
+        """
+        if not self.requires_grad:
+            raise RuntimeError(
+                f"backward() has nothing to differentiate: {_describe(self)} is not tracked. "
+                "Make the inputs with requires_grad=True, and compute outside no_grad()."
+            )
+        if gradient is not None:
+            gradient = self._like(gradient)
+        elif self._value.size != 1:
+            raise ValueError(
+                f"backward() starts from one number, but this is {_describe(self)}. "
+                "Reduce it first, with .sum(), .mean() or a loss."
+            )
+        self._tell_read()
+        for tensor, grad in backpropagate(self, gradient).items():
+            if tensor.node is None and tensor._grad is not None:
+                grad = tensor._grad + grad
+            tensor._grad, tensor._grad_lent = grad, False
+
+    def as_recorded(self) -> tuple[Tensor, list[Value]]:
+        """This result and its inputs as Tensors, holding the numbers that they held then."""
+        node = self.node
+        assert node is not None
+        tracked = dict(node.edges)
+        inputs = [
+            x._holding(value, position in tracked) if isinstance(x, Tensor) else value
+            for position, (x, value) in enumerate(zip(node.inputs, node.values, strict=True))
+        ]
+        return self._holding(node.result, True), inputs
+
+    def _holding(self, value: Array, tracked: bool) -> Tensor:
+        if self._value is value and self.requires_grad == tracked:
+            return self
+        link = Node(ops.identity, [self], [value], {}, value, [(0, self)], None)
+        return Tensor.wrap(value, link if tracked else None)
+
+    @property
+    def data(self) -> Array:
+        """The numbers. Changing them affects later ops, and no graph that already exists."""
+        self._tell_read()
+        if not self._lent:
+            self._value, self._lent = self._value.copy(), True
+        return self._value
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        self._value, self._lent = self._like(data), False
+
+    @property
+    def grad(self) -> Any:
+        """The gradient as an array, or None before a backward pass."""
+        if self._grad is not None and not self._grad_lent:
+            self._grad, self._grad_lent = np.array(self._grad, order="C"), True
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        self._grad, self._grad_lent = None if grad is None else self._like(grad), True
+
+    def _like(self, data: Any) -> Array:
+        array = as_array(data, self.dtype)
+        if array.ndim and array.shape != self.shape:
+            raise ValueError(f"Data of shape {array.shape} does not fit {_describe(self)}.")
+        return array if array.ndim else np.full(self.shape, array)
+
+    def _in_place(self, result: Tensor) -> Tensor:
+        """Finish `self += x` and its kin, given `self + x`."""
+        if result.node is not None:
+            if self.requires_grad and self.node is None:
+                raise RuntimeError("Update a tracked weight in place only under bp.no_grad().")
+            return result
+        if result.shape != self.shape:
+            raise ValueError(f"A result of shape {result.shape} does not fit {_describe(self)}.")
+        if self.dtype.kind != result.dtype.kind:  # a mask or a count has become a real number
+            return result
+        self._value, self._lent = ops.astype(result, self.dtype)._value, False
+        return self
+
+    def detach(self) -> Tensor:
+        """The same numbers, cut off from the graph."""
+        return Tensor.wrap(self._value.copy() if self._lent else self._value)
+
+    def named(self, name: str) -> Tensor:
+        """Set the name that pictures and explanations show, and return this tensor."""
+        self.name = name
+        return self
+
+    def __reduce__(self) -> Any:
+        # Copies and pickles take the numbers and leave the graph behind.
+        tracked = self.requires_grad and self.node is None
+        fields = {"requires_grad": tracked, "name": self.name, "_grad": self._grad}
+        return object.__new__, (type(self),), (self._value, fields)
+
+    def __setstate__(self, state: tuple[Array, dict[str, Any]]) -> None:
+        self._start(state[0].copy(), None)
+        for field, value in state[1].items():
+            setattr(self, field, value)
+
+    def __repr__(self) -> str:
+        kind = type(self).__name__
+        parts = [np.array2string(self._value, separator=", ", precision=4, prefix=kind + "(")]
+        if self.dtype != np.float64:
+            parts.append(f"dtype={self.dtype}")
+        if self.name is not None:
+            parts.append(f"name={self.name!r}")
+        if self.requires_grad:
+            parts.append(f"op={self.node.op.name}" if self.node else "requires_grad=True")
+        return f"{kind}({', '.join(parts)})"
+
+
+def _constant(raw: Any, inputs: Sequence[Value], is_operand: bool) -> Any:
+    """Copy a raw input. It takes the precision of the Tensors beside it, so float32 stays."""
+    if isinstance(raw, (int, float, np.integer, np.floating)):
+        return raw.item() if isinstance(raw, np.generic) else raw
+    if not is_operand:  # a mask or an index
+        return as_numbers(raw).copy()
+    for x in inputs:
+        if isinstance(x, Tensor) and x._value.dtype.kind == "f":
+            return as_array(raw, x._value.dtype)
+    return as_array(raw)
+
+
+def _describe(x: Value) -> str:
+    name = x.name if isinstance(x, Tensor) else None
+    return f"{'a tensor' if name is None else repr(name)} of shape {np.shape(x)}"

@@ -1,0 +1,94 @@
+"""Activation functions as modules, and the names by which networks take them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tinygrad_bp import checks
+from tinygrad_bp.engine import ops
+from tinygrad_bp.nn.module import Module
+
+
+class Identity(Module):
+    """No activation: the output is z itself."""
+
+    def forward(self, z: Any) -> Any:
+        return z
+
+
+class Sigmoid(Module):
+    """`bp.sigmoid`, between 0 and 1."""
+
+    def forward(self, z: Any) -> Any:
+        return ops.sigmoid(z)
+
+
+class Tanh(Module):
+    """`bp.tanh`, between −1 and 1."""
+
+    def forward(self, z: Any) -> Any:
+        return ops.tanh(z)
+
+
+class ReLU(Module):
+    """`bp.relu`: z where it is positive, else 0."""
+
+    def forward(self, z: Any) -> Any:
+        return ops.relu(z)
+
+
+class LeakyReLU(Module):
+    """`bp.leaky_relu`: z where it is positive, else `negative_slope * z`."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = negative_slope
+
+    def forward(self, z: Any) -> Any:
+        return ops.leaky_relu(z, self.negative_slope)
+
+
+class Softplus(Module):
+    """`bp.softplus`, a smooth relu."""
+
+    def forward(self, z: Any) -> Any:
+        return ops.softplus(z)
+
+
+class GELU(Module):
+    """`bp.gelu`: z times the normal distribution's Φ(z)."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        self.approximate = approximate
+
+    def forward(self, z: Any) -> Any:
+        return ops.gelu(z, self.approximate)
+
+
+class Softmax(Module):
+    """`bp.softmax`: probabilities along `axis`. `cross_entropy` wants the logits instead."""
+
+    def __init__(self, axis: int = -1) -> None:
+        self.axis = axis
+
+    def forward(self, z: Any) -> Any:
+        return ops.softmax(z, self.axis)
+
+
+ACTIVATIONS: dict[str, Callable[[], Module]] = {
+    "sigmoid": Sigmoid,
+    "tanh": Tanh,
+    "relu": ReLU,
+    "leaky_relu": LeakyReLU,
+    "softplus": Softplus,
+    "gelu": GELU,
+    "softmax": Softmax,
+    "linear": Identity,
+}
+
+Activation = str | Callable[..., Any]
+
+
+def as_activation(activation: Activation) -> Callable[..., Any]:
+    """The function that a name, a module, a module's class or a function stands for."""
+    if not callable(activation):
+        return ACTIVATIONS[checks.choice("activation", activation, ACTIVATIONS)]()
+    return activation() if isinstance(activation, type) else activation

@@ -1,0 +1,131 @@
+"""The dense layer, and the simple layers that go around it."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_bp import checks
+from tinygrad_bp.engine import Tensor, Value, as_numbers, ops
+from tinygrad_bp.engine.ops.logic import require
+from tinygrad_bp.engine.ops.noise import random_mask
+from tinygrad_bp.engine.ops.products import linear
+from tinygrad_bp.nn.init import weight_and_bias
+from tinygrad_bp.nn.module import Module, Parameter
+from tinygrad_bp.rng import Seed, generator
+
+
+def as_input(x: Any, like: Tensor) -> Value:
+    """A layer computes in the precision of its weights, whatever that of its input."""
+    if isinstance(x, Tensor):
+        return x if x._value.dtype == like._value.dtype else ops.astype(x, like.dtype)
+    return x if type(x) is np.ndarray else as_numbers(x)
+
+
+class Linear(Module):
+    """`x @ weight + bias`, where a sample is a row and `weight` has shape (inputs, outputs).
+
+    `init` is "fan_in", "uniform", "xavier" or "he".
+
+    >>> nn.Linear(3, 2)([[1, 2, 3]]).shape
+    (1, 2)
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        init: str = "fan_in",
+        dtype: DTypeLike = "float64",
+        rng: Seed = None,
+    ) -> None:
+        shape = checks.count("in_features", in_features), checks.count("out_features", out_features)
+        self.in_features, self.out_features = shape
+        self.weight, self.bias = weight_and_bias(shape, *shape, bias, init, dtype, rng)
+
+    def forward(self, x: Any) -> Any:
+        x = as_input(x, self.weight)
+        if x.shape[-1:] != (self.in_features,):
+            column = x.ndim == self.in_features == 1
+            raise ValueError(
+                f"Linear({self.extra_repr()}) takes rows of {self.in_features} number(s), but its "
+                f"input has shape {x.shape}. "
+                + ("Make it a column with x.reshape(-1, 1)." if column else "A sample is a row.")
+            )
+        return x @ self.weight if self.bias is None else linear(x, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features} → {self.out_features}"
+
+
+class Embedding(Module):
+    """A table with one trainable row per token, which starts with a spread of 1/√(its width).
+
+    >>> nn.Embedding(10, 4)([[1, 9, 1]]).shape
+    (1, 3, 4)
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        dtype: DTypeLike = "float64",
+        rng: Seed = None,
+    ) -> None:
+        rows = checks.count("num_embeddings", num_embeddings)
+        width = checks.count("embedding_dim", embedding_dim)
+        self.weight = Parameter(generator(rng).normal(0, width**-0.5, (rows, width)), dtype=dtype)
+
+    def forward(self, tokens: Any) -> Any:
+        tokens, rows = (
+            tokens if isinstance(tokens, Tensor) else as_numbers(tokens),
+            len(self.weight),
+        )
+        if tokens.dtype == bool:  # as an index it would be a mask
+            tokens = tokens.astype(int)
+        message = f"A token of this Embedding is a whole number from 0 to {rows - 1}"
+        require((tokens >= 0) & (tokens < rows), tokens, message=message)
+        return self.weight[tokens]
+
+    def extra_repr(self) -> str:
+        return "{} → {}".format(*self.weight.shape)
+
+
+class Dropout(Module):
+    """In training, zero each number with probability `p` and scale the rest to keep the mean.
+
+    >>> nn.Dropout(0.5).eval()(np.ones(3))
+    array([1., 1., 1.])
+    """
+
+    def __init__(self, p: float = 0.5, *, rng: Seed = None) -> None:
+        self.p = checks.number("p", p, below=1)
+        # Its place in the random stream is a tensor, so it is saved with the weights.
+        self.counter = Tensor(generator(rng).integers(2**62), dtype=np.int64)
+
+    def forward(self, x: Any) -> Any:
+        if not self.training or self.p == 0:
+            return x
+        x = x if isinstance(x, Tensor) else Tensor(x)
+        keep = random_mask(self.counter, shape=x.shape, p=1 - self.p)
+        self.counter += x.size
+        return x * (keep.astype(np.result_type(x.dtype, 1.0)) * (1 / (1 - self.p)))
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class Flatten(Module):
+    """Make each sample one row.
+
+    >>> nn.Flatten()(np.ones((5, 2, 3))).shape
+    (5, 6)
+    """
+
+    def forward(self, x: Any) -> Any:
+        samples, *others = np.shape(x)
+        return ops.reshape(x, (samples, math.prod(others)))

@@ -1,0 +1,203 @@
+"""A Module owns parameters and computes with them. Networks are Modules made of Modules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from numpy.typing import DTypeLike
+
+from tinygrad_bp import state
+from tinygrad_bp.engine import Tensor, mode
+from tinygrad_bp.nn.summary import summary
+
+
+class Parameter(Tensor):
+    """A tensor that training adjusts. Set `requires_grad = False` to freeze it.
+
+    >>> nn.Parameter([1, 2])
+    Parameter([1., 2.], requires_grad=True)
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        data: Any,
+        requires_grad: bool = True,
+        name: str | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(data.data if isinstance(data, Tensor) else data, True, name, dtype)
+        self.requires_grad = requires_grad
+
+
+class Module:
+    """Subclass this, keep parameters and other modules as attributes, and write `forward`.
+
+    They are found in lists, tuples and dicts too. An untracked Tensor, such as a running mean, is
+    saved with the module but not trained.
+
+    >>> class Residual(nn.Module):
+    ...     def __init__(self, width):
+    ...         self.inner = nn.Linear(width, width)
+    ...     def forward(self, x):
+    ...         return x + bp.tanh(self.inner(x))
+    >>> [name for name, _ in Residual(3).named_parameters()]
+    ['inner.weight', 'inner.bias']
+    """
+
+    training = True
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"Give {type(self).__name__} a forward(self, x) method.")
+
+    def __call__(self, *inputs: Any, **keywords: Any) -> Any:
+        outer = mode.scope
+        mode.scope = (self, outer)  # each op notes this, so that pictures can box a module's ops
+        try:
+            return self.forward(*inputs, **keywords)
+        finally:
+            mode.scope = outer
+
+    def _members(self) -> Iterable[tuple[Any, Any]]:
+        return vars(self).items()
+
+    def walk(self) -> Iterator[tuple[str, Module | Tensor]]:
+        """Every module and tensor inside this one, once each, with its path."""
+        seen = {id(self)}
+
+        def visit(prefix: str, members: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
+            for key, member in members:
+                if not isinstance(member, _WORTH_VISITING) or id(member) in seen:
+                    continue
+                seen.add(id(member))
+                path = f"{prefix}{key}"
+                if isinstance(member, Module | Tensor):
+                    yield path, member
+                if isinstance(member, Module):
+                    yield from visit(path + ".", member._members())
+                elif isinstance(member, dict):
+                    yield from visit(path + ".", member.items())
+                elif not isinstance(member, Tensor):
+                    yield from visit(path + ".", enumerate(member))
+
+        return visit("", self._members())
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """This module, whose path is "", and all those inside it."""
+        return [("", self), *((path, x) for path, x in self.walk() if isinstance(x, Module))]
+
+    def named_tensors(self) -> list[tuple[str, Tensor]]:
+        """Parameters and other state. Results that `forward` has kept are neither."""
+        return [(path, x) for path, x in self.walk() if isinstance(x, Tensor) and x.node is None]
+
+    def named_parameters(self) -> list[tuple[str, Tensor]]:
+        """Each parameter, frozen or not, with its path. Any tracked leaf counts as one."""
+        tensors = self.named_tensors()
+        return [(path, x) for path, x in tensors if x.requires_grad or isinstance(x, Parameter)]
+
+    def parameters(self) -> list[Tensor]:
+        """What to give an optimiser."""
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def zero_grad(self) -> None:
+        """Forget the gradients, which would otherwise add up from one backward pass to the next."""
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze (False) or thaw (True) all the parameters."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def train(self, training: bool = True) -> Self:
+        """Switch Dropout, BatchNorm1d and their like to how they behave in training."""
+        for _, module in self.named_modules():
+            module.training = training
+        return self
+
+    def eval(self) -> Self:
+        """Switch Dropout, BatchNorm1d and their like to how they behave in prediction."""
+        return self.train(False)
+
+    def state_dict(self) -> state.State:
+        """A copy of the numbers of every parameter and every other tensor, by path."""
+        tensors = self.named_tensors()
+        arrays = {path: tensor._value.copy() for path, tensor in tensors}
+        if len(arrays) < len(tensors):
+            raise ValueError(f"Two tensors of {type(self).__name__} have one path. Rename a key.")
+        return arrays
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Take on the numbers of a `state_dict`: all of them or, if one does not fit, none."""
+        tensors = dict(self.named_tensors())
+        own = {path: tensor._value for path, tensor in tensors.items()}
+        for path, array in state.matched(saved, own, type(self).__name__).items():
+            tensors[path].data = array
+
+    def save(
+        self,
+        path: state.FilePath,
+        optimizer: state.Stateful | None = None,
+        scheduler: state.Stateful | None = None,
+    ) -> None:
+        """Write an .npz file. With the optimiser's state in it too, training can resume exactly."""
+        state.save(path, self._parts(optimizer, scheduler))
+
+    def load(
+        self,
+        path: state.FilePath,
+        optimizer: state.Stateful | None = None,
+        scheduler: state.Stateful | None = None,
+    ) -> Self:
+        """Restore what `save` wrote. A file that does not fit changes nothing, and runs no code."""
+        state.load(path, self._parts(optimizer, scheduler))
+        return self
+
+    def _parts(self, optimizer: Any, scheduler: Any) -> dict[str, state.Stateful]:
+        parts = {"model": self, "optimizer": optimizer, "scheduler": scheduler}
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def extra_repr(self) -> str:
+        """The settings to show after the class name, in summaries and pictures."""
+        return ""
+
+    def __repr__(self) -> str:
+        return summary(self)
+
+
+_WORTH_VISITING = (Module, Tensor, list, tuple, dict)
+
+
+class Sequential(Module):
+    """Apply modules, or plain functions, one after another.
+
+    >>> net = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1))
+    >>> net([[0, 1], [1, 1]]).shape
+    (2, 1)
+    """
+
+    def __init__(self, *steps: Any) -> None:
+        for step in steps:
+            if isinstance(step, type) or not callable(step):
+                raise TypeError(
+                    "Sequential takes modules or functions one by one, as in "
+                    f"Sequential(nn.Linear(2, 3), nn.Tanh()), not {step!r}."
+                )
+        self.steps = list(steps)
+
+    def forward(self, x: Any) -> Any:
+        for step in self.steps:
+            x = step(x)
+        return x
+
+    def _members(self) -> Iterable[tuple[Any, Any]]:
+        return [*enumerate(self.steps), *vars(self).items()]  # paths read "0.weight"
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.steps[index]) if isinstance(index, slice) else self.steps[index]
+
+    def __len__(self) -> int:
+        return len(self.steps)

@@ -1,0 +1,11 @@
+"""Optimisers, gradient clipping and learning-rate schedules, with PyTorch's names."""
+
+from tinygrad_bp.optim.algorithms import SGD, Adam, AdamW, RMSprop, Rprop
+from tinygrad_bp.optim.clipping import clip_grad_norm_, clip_grad_value_
+from tinygrad_bp.optim.optimizer import Optimizer
+from tinygrad_bp.optim.schedules import CosineAnnealingLR, Schedule, StepLR
+
+__all__ = [
+    "SGD", "Adam", "AdamW", "CosineAnnealingLR", "Optimizer", "RMSprop", "Rprop", "Schedule",
+    "StepLR", "clip_grad_norm_", "clip_grad_value_",
+]  # fmt: skip

@@ -1,0 +1,50 @@
+"""Gradient clipping, to call between `backward()` and `step()`."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from tinygrad_bp import checks
+from tinygrad_bp.engine import Tensor
+from tinygrad_bp.optim.optimizer import trainable
+
+
+def clip_grad_norm_(parameters: Iterable[Tensor], max_norm: float) -> float:
+    """Scale the gradients down together until their joint length is at most `max_norm`.
+
+    Returns the length that they had.
+
+    >>> w = nn.Parameter([0.0, 0.0])
+    >>> w.grad = [6, 8]
+    >>> optim.clip_grad_norm_([w], 5), w.grad
+    (10.0, array([3., 4.]))
+    """
+    max_norm = math.inf if max_norm == math.inf else checks.number("max_norm", max_norm)
+    having = [p for p in trainable(parameters) if p._grad is not None]
+    # In float64, because the squares of an exploding float32 gradient overflow.
+    norm = math.hypot(*(np.linalg.norm(p._grad.astype(np.float64).ravel()) for p in having))
+    if not math.isfinite(norm):
+        raise FloatingPointError(
+            f"The gradients have length {norm}, which no scaling can mend. "
+            "Run the step under bp.detect_anomaly() to find the op at fault."
+        )
+    if norm > max_norm:
+        for p in having:
+            p.grad = p._grad * (max_norm / norm)
+    return norm
+
+
+def clip_grad_value_(parameters: Iterable[Tensor], clip_value: float) -> None:
+    """Limit each element of the gradients to the range from `-clip_value` to `clip_value`.
+
+    >>> w = nn.Parameter([0.0, 0.0])
+    >>> w.grad = [0.5, -8]
+    >>> optim.clip_grad_value_([w], 1)
+    >>> w.grad
+    array([ 0.5, -1. ])
+    """
+    limit = checks.number("clip_value", clip_value)
+    for p in trainable(parameters):
+        if p._grad is not None:
+            p.grad = np.clip(p._grad, -limit, limit)

@@ -1,0 +1,135 @@
+"""What all optimisers share: their parameters, their state, and the loop that applies an update."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import checks
+from tinygrad_bp.engine import Array, Tensor, Value
+from tinygrad_bp.state import State, matched
+
+_BLOCK = 1 << 15  # elements updated at a time, so that an update's temporaries stay in the cache
+
+
+class Optimizer:
+    """Moves parameters against their gradients. A subclass says how, in `update`.
+
+    Like a gradient rule, `update` uses only operators and ops, element by element. It runs on
+    arrays here, and on Tensors when a step is compiled.
+    """
+
+    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
+        self.params = trainable(params)
+        self.lr = lr
+        self.steps = [0] * len(self.params)  # updates so far; a frozen parameter falls behind
+        self.state: list[tuple[Array, ...]] = [
+            tuple(np.full(p.shape, start, p.dtype) for start in self.slots().values())
+            for p in self.params
+        ]
+
+    @property
+    def lr(self) -> float:
+        """The learning rate, which may be changed between steps."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        self._lr = checks.number("lr", lr)
+
+    def slots(self) -> dict[str, float]:
+        """The name and starting value of each array that is kept per parameter."""
+        return {}
+
+    def rates(self, lr: Value, step: Value) -> tuple[Value, ...]:
+        """The scalars that `update` needs at a parameter's `step`th update, counted from 1."""
+        return (lr,)
+
+    def update(self, w: Value, g: Value, rates: Any, *state: Value) -> tuple[Value, ...]:
+        """The new weights, followed by the new value of each slot."""
+        raise NotImplementedError
+
+    def zero_grad(self) -> None:
+        """Forget the gradients, which would otherwise add up from one backward pass to the next."""
+        for p in self.params:
+            p._grad = None
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient and is not frozen."""
+        done, step, rates = [], 0, None
+        for i, p in enumerate(self.params):
+            if p._grad is None or not p.requires_grad:
+                continue
+            if step != self.steps[i] + 1:
+                step = self.steps[i] + 1
+                rates = self.rates(self._lr, step)
+            update = (
+                self.update if p._value.ndim > 0 and p._value.size <= _BLOCK else self._by_block
+            )
+            # A lent gradient may be written to later, and `update` may keep it as state.
+            g = p._grad.copy() if p._grad_lent else p._grad
+            done.append((i, p, update(p._value, g, rates, *self.state[i])))
+        if not done:
+            raise RuntimeError(
+                "step() found no gradient to follow. Call loss.backward() first, after "
+                "zero_grad(), and check that the optimiser has the parameters of this model."
+            )
+        for i, p, new in done:  # only now, so that an error above leaves nothing half updated
+            p._value, p._lent, self.state[i] = new[0], False, new[1:]
+            self.steps[i] += 1
+
+    def _by_block(self, w: Array, g: Array, rates: Any, *state: Array) -> tuple[Array, ...]:
+        old = [np.ravel(array) for array in (w, g, *state)]
+        new = [np.empty(w.size, w.dtype) for _ in (w, *state)]
+        for start in range(0, w.size, _BLOCK):
+            block = slice(start, start + _BLOCK)
+            w_block, g_block, *state_block = [array[block] for array in old]
+            parts = self.update(w_block, g_block, rates, *state_block)
+            for whole, part in zip(new, parts, strict=True):
+                whole[block] = part
+        return tuple([array.reshape(w.shape) for array in new])
+
+    def state_dict(self) -> State:
+        """A copy of the learning rate, the step counts and the slots."""
+        arrays = {"lr": np.array(self.lr), "steps": np.array(self.steps)}
+        for i, state in enumerate(self.state):
+            for slot, array in zip(self.slots(), state, strict=True):
+                arrays[f"{i}.{slot}"] = array.copy()
+        return arrays
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict` of an optimiser that was built in the same way."""
+        arrays = matched(state, self.state_dict(), type(self).__name__)
+        self.lr = arrays["lr"].item()
+        self.steps = arrays["steps"].tolist()
+        self.state = [
+            tuple(arrays[f"{i}.{slot}"] for slot in self.slots()) for i in range(len(self.params))
+        ]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({sum(p.size for p in self.params):,} weights, lr={self.lr})"
+
+
+def trainable(params: Iterable[Tensor]) -> list[Tensor]:
+    """`params` as a list without repeats, if each is a tensor that can be trained."""
+    if isinstance(params, Tensor):
+        params = [params]
+    if not isinstance(params, Iterable):
+        raise TypeError(f"Pass net.parameters(), with the brackets, not a {type(params).__name__}.")
+    params = list(params)
+    if not params:
+        raise ValueError(
+            "There are no parameters to train. A Module finds those kept as its attributes, or in "
+            "lists and dicts, if they are nn.Parameter or have requires_grad=True."
+        )
+    for p in params:
+        if not isinstance(p, Tensor):
+            raise TypeError(f"A parameter must be a Tensor, not a {type(p).__name__}.")
+        if p.node is not None:
+            raise ValueError(
+                f"A tensor of shape {p.shape} is the result of {p.node.op.name}, so it cannot be "
+                "trained. Do the arithmetic first: Tensor(0.1 * array, requires_grad=True)."
+            )
+        if type(p) is Tensor and not p.requires_grad:
+            raise ValueError(f"To train a tensor of shape {p.shape}, set requires_grad=True.")
+    return list(dict.fromkeys(params))
