@@ -1,0 +1,185 @@
+"""A Graphviz picture that shows in a notebook and saves to a file, and the colours of all views."""
+
+import base64
+import html
+import math
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import graphviz
+import numpy as np
+
+from tinygrad_bp.show.names import printable
+
+FONT = "DejaVu Sans,Verdana,sans-serif"  # these two are equally wide, so a layout suits both
+INK, MUTED, BORDER, PAPER = "#111827", "#6b7280", "#9ca3af", "#ffffff"
+PARAMETER, DATA, MODULE = "#dbeafe", "#e5e7eb", "#f8fafc"
+GRADIENT, ALARM = "#c2410c", "#be123c"  # backward arrows; NaN and ∞
+ORANGES = ("#fff1e2", "#fdd9b4", "#fdb070", "#f98232")
+SIGNED = ("#2166ac", "#92c5de", "#ffffff", "#f4a582", "#b2182b")  # from negative to positive
+
+SECONDS = 30  # the time limit of a layout
+_NO_PYGRAPHVIZ = 3
+
+# Graphviz cannot be interrupted and may abort, so it runs in a process of its own.
+_CHILD = f"""
+import base64, sys
+try:
+    import pygraphviz
+except ImportError:
+    sys.exit({_NO_PYGRAPHVIZ})
+source = sys.stdin.buffer.read().decode()
+for form in sys.argv[2:]:
+    graph = pygraphviz.AGraph(string=source)
+    if form == "png":
+        graph.graph_attr.update(dpi=144, size="80,80")
+    print(base64.b64encode(graph.draw(format=form, prog=sys.argv[1])).decode())
+"""
+
+
+def escape(text: Any) -> str:
+    """`text` for an HTML-like label (`<...>`), in which it is then shown letter for letter."""
+    return html.escape(printable(text)).replace("\\", "\\\\").replace("]", "&#93;") or " "
+
+
+def digraph(engine: str = "dot", **attributes: str) -> graphviz.Digraph:
+    """An empty graph in the style of all views. With "neato", `pos="x,y!"` pins a node (inches)."""
+    font = {"fontname": FONT, "fontcolor": INK, "fontsize": "12"}
+    return graphviz.Digraph(
+        engine=engine,
+        graph_attr={**font, "bgcolor": PAPER, "pad": "0.15", "layout": engine, **attributes},
+        node_attr={**font, "shape": "plain"},
+        edge_attr={**font, "fontsize": "11", "color": MUTED, "arrowsize": "0.7"},
+    )
+
+
+def blend(colours: tuple[str, ...], fraction: float) -> str:
+    """The colour that is `fraction` of the way along `colours`."""
+    place = min(max(fraction, 0), 1) * (len(colours) - 1)
+    i = min(int(place), len(colours) - 2)
+    pairs = zip(bytes.fromhex(colours[i][1:]), bytes.fromhex(colours[i + 1][1:]), strict=True)
+    return "#" + bytes(round(a + (b - a) * (place - i)) for a, b in pairs).hex()
+
+
+class GradientScale:
+    """Shades and line widths for gradients, by the logarithm of their size.
+
+    >>> scale = GradientScale([0.002, 0.3, 0.0])
+    >>> scale.low, scale.high, round(scale.fraction(0.01), 2)
+    (-3, 0, 0.33)
+    """
+
+    def __init__(self, sizes: Iterable[float]) -> None:
+        powers = [math.log10(size) for size in sizes if 0 < size < math.inf]
+        self.high = min(math.ceil(max(powers, default=0)), 308)
+        self.low = min(math.floor(min(powers, default=0)), self.high - 2)
+
+    def fraction(self, size: float) -> float:
+        """From 0, for the smallest power of ten on the scale, to 1 for the largest."""
+        if not size > 0:
+            return 0.0
+        return min(max((math.log10(size) - self.low) / (self.high - self.low), 0), 1)
+
+    def colour(self, size: float) -> str:
+        """An orange; grey for exactly zero, and pink for NaN or ∞."""
+        if not math.isfinite(size):
+            return "#fecdd3"
+        return blend(ORANGES, self.fraction(size)) if size else "#f3f4f6"
+
+    def width(self, size: float) -> float:
+        return round(0.8 + 2.7 * self.fraction(size), 2)
+
+    def legend(self) -> str:
+        """The cells (`<td>`) of a key to the shades."""
+        powers = np.unique(np.linspace(self.low, self.high, 5).round().astype(int)).tolist()
+        shades = (blend(ORANGES, (power - self.low) / (self.high - self.low)) for power in powers)
+        labels = ("1" if power == 0 else f"1e{power}".replace("-", "−") for power in powers)
+        return "".join(f'<td bgcolor="{c}">{x}</td>' for c, x in zip(shades, labels, strict=True))
+
+
+class Picture:
+    """A picture. It shows itself in a notebook; elsewhere, `save` it.
+
+    `dot` is the `graphviz.Digraph`. Changes to it show in whatever is rendered afterwards.
+
+    >>> dot = digraph()
+    >>> dot.edge("a", "b")
+    >>> Picture(dot).svg[:4]
+    '<svg'
+    """
+
+    def __init__(self, dot: graphviz.Digraph, description: str = "A picture") -> None:
+        self.dot, self.description = dot, description
+        self._source = ""
+        self._rendered: dict[str, bytes] = {}
+
+    def render(self, *forms: str) -> list[bytes]:
+        """The picture in each of Graphviz's formats that is asked for."""
+        if (source := self.dot.source) != self._source:
+            self._source, self._rendered = source, {}
+        if missing := [form for form in forms if form not in self._rendered]:
+            self._rendered.update(zip(missing, _lay_out(self.dot, missing), strict=True))
+        return [self._rendered[form] for form in forms]
+
+    @property
+    def svg(self) -> str:
+        text = self.render("svg")[0].decode()
+        return text[text.index("<svg") :]
+
+    @property
+    def png(self) -> bytes:
+        return self.render("png")[0]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write an .svg, .png, .pdf or .dot file."""
+        form = Path(path).suffix.lower()[1:]
+        if form not in ("svg", "png", "pdf", "dot"):
+            raise ValueError(
+                f"Cannot save {str(path)!r}: end the name in .svg, .png, .pdf or .dot."
+            )
+        Path(path).write_bytes(self.dot.source.encode() if form == "dot" else self.render(form)[0])
+
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
+        # An untrusted notebook shows no SVG, so it gets a PNG too.
+        png = self.render("png", "svg")[0]
+        data = {"image/svg+xml": self.svg, "image/png": base64.b64encode(png).decode()}
+        return data, {"image/png": {"width": int.from_bytes(png[16:20]) * 2 // 3}}
+
+    def __repr__(self) -> str:
+        return f'<{self.description}. Show it in a notebook, or .save("picture.svg")>'
+
+
+def _lay_out(dot: graphviz.Digraph, forms: list[str]) -> list[bytes]:
+    output = _run([sys.executable, "-P", "-c", _CHILD, dot.engine, *forms], dot.source)
+    if output is not None:
+        return [base64.b64decode(line) for line in output.split()]
+    if not (program := shutil.which("dot")):
+        raise RuntimeError(
+            "Drawing needs Graphviz, and pygraphviz, which carries it, does not load here. Install "
+            "Graphviz (https://graphviz.org/download/, or `apt install graphviz`) so that `dot` is "
+            'on the PATH. Without it, .save("picture.dot") still works.'
+        )
+    sharp = {"png": ["-Gdpi=144", "-Gsize=80,80"]}
+    commands = [[program, f"-K{dot.engine}", f"-T{form}", *sharp.get(form, [])] for form in forms]
+    return [_run(command, dot.source) or b"" for command in commands]
+
+
+def _run(command: list[str], source: str) -> bytes | None:
+    try:
+        done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=SECONDS)
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(
+            f"Graphviz did not finish the layout in {SECONDS} s. Draw less: a smaller depth=, "
+            "fewer modules in expand=, or a part of the graph."
+        ) from None
+    if done.returncode == _NO_PYGRAPHVIZ and command[0] == sys.executable:
+        return None
+    complaint = done.stderr.decode(errors="replace").strip()
+    if done.returncode or "Error:" in complaint:  # a bad label is only reported, and then dropped
+        raise RuntimeError(f"Graphviz could not draw this picture: {complaint[-500:] or 'it quit'}")
+    return done.stdout
