@@ -3,7 +3,7 @@
 import time
 
 
-def race(contestants, seconds=0.05, rounds=5):
+def race(contestants, seconds=0.05, rounds=5, rest=0.15):
     """Best seconds per call of each function. They take turns, so noise hits them alike."""
     best = dict.fromkeys(contestants, float("inf"))
     for _ in range(rounds):
@@ -14,7 +14,7 @@ def race(contestants, seconds=0.05, rounds=5):
                 function()
                 calls += 1
             best[name] = min(best[name], elapsed / calls)
-            time.sleep(0.15)  # until its idle threads stop spinning, they slow the next one
+            time.sleep(rest)  # until its idle threads stop spinning, they slow the next one
     return best
 
 

@@ -83,9 +83,10 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 2) -> GradcheckR
     report = GradcheckReport(order)
     for level, function in enumerate([first, second][:order], start=1):
         with recording(True), np.errstate(all="ignore"):
-            gradients = grad(function, everything)(*point)
-            for position, gradient in enumerate(gradients):
-                report.findings += _compare(function, point, position, gradient.data, level)
+            # Start backward from 2 and halve the result: from 1, a rule that forgets g would pass.
+            doubled = grad(lambda *xs, f=function: 2 * f(*xs), everything)(*point)
+            for position, gradient in enumerate(doubled):
+                report.findings += _compare(function, point, position, gradient.data / 2, level)
         if report.findings:  # the next order means nothing at a kink, or on a wrong rule
             report.order = level
             break

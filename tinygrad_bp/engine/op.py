@@ -86,7 +86,7 @@ class VariadicOp(Op):
 
 
 def _plain(x: Any) -> Any:
-    if type(x) is np.ndarray and x.dtype.kind != "u":  # unsigned numbers would wrap below zero
+    if type(x) is np.ndarray and x.dtype.kind in "fib":  # unsigned would wrap below zero
         return x
     return x if isinstance(x, (float, int, np.generic)) else as_array(x)
 

@@ -176,13 +176,11 @@ class Tensor(ArrayMethods):
     def __reduce__(self) -> Any:
         # Copies and pickles take the numbers and leave the graph behind.
         tracked = self.requires_grad and self.node is None
-        fields = {"requires_grad": tracked, "name": self.name, "_grad": self._grad}
-        return object.__new__, (type(self),), (self._value, fields)
+        return object.__new__, (type(self),), (self._value, tracked, self.name, self._grad)
 
-    def __setstate__(self, state: tuple[Array, dict[str, Any]]) -> None:
+    def __setstate__(self, state: tuple[Array, bool, str | None, Any]) -> None:
         self._start(state[0].copy(), None)
-        for field, value in state[1].items():
-            setattr(self, field, value)
+        self.requires_grad, self.name, self.grad = state[1:]
 
     def __repr__(self) -> str:
         kind = type(self).__name__

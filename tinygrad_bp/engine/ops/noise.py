@@ -10,16 +10,19 @@ from tinygrad_bp.engine.op import Op
 from tinygrad_bp.engine.ops.shapes import Shape
 
 
-def _random_mask(counter: Array, shape: Shape, p: float) -> Any:
-    # SplitMix64 (Steele, Lea and Flood, 2014) of counter, counter + 1, ... Its last shift only
-    # stirs the low bits, which a comparison hardly sees, so it is left out.
-    bits = np.arange(int(counter), int(counter) + math.prod(shape), dtype=np.uint64)
+def stirred(bits: Any) -> Any:
+    """SplitMix64 (Steele, Lea and Flood, 2014), less a last shift that only stirs the low bits."""
     bits *= 0x9E3779B97F4A7C15
     bits ^= bits >> 30
     bits *= 0xBF58476D1CE4E5B9
     bits ^= bits >> 27
     bits *= 0x94D049BB133111EB
-    return (bits < int(p * 2.0**64)).reshape(shape)
+    return bits
+
+
+def _random_mask(counter: Array, shape: Shape, p: float) -> Any:
+    places = np.arange(int(counter), int(counter) + math.prod(shape), dtype=np.uint64)
+    return (stirred(places) < int(p * 2.0**64)).reshape(shape)
 
 
 random_mask = Op("random_mask", _random_mask)  # each element is True with probability p

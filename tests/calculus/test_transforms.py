@@ -1,0 +1,79 @@
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_bp as bp
+from tinygrad_bp import Tensor, nn
+
+
+def test_grad_nests_to_any_order():
+    f = bp.sin
+    for order in range(1, 7):
+        f = bp.grad(f)
+        assert f(1.0).item() == pytest.approx(math.sin(1 + order * math.pi / 2))
+    assert bp.grad(bp.grad(lambda x: bp.tanh(x) ** 2))(0).item() == 2
+
+
+def test_an_inner_derivative_does_not_confuse_its_variable_with_the_outer_one():
+    assert bp.grad(lambda x: x * bp.grad(lambda y: x + y)(x))(1.0).item() == 1
+    assert bp.grad(lambda x: x * bp.grad(lambda y: x * y)(2.0))(3.0).item() == 6
+
+
+def test_argnums_and_keywords():
+    value, (db, da) = bp.value_and_grad(lambda a, b, k: k * a * b**2, argnums=(1, 0))(2, 3, k=10)
+    assert (value.item(), da.item(), db.item()) == (180, 90, 120)
+
+
+def test_the_same_tensor_as_two_arguments():
+    x = Tensor(3, requires_grad=True)
+    assert bp.grad(lambda a, b: a * b**2)(x, x).item() == 9
+    assert x.grad is None
+
+
+def test_what_the_output_ignores_has_gradient_zero():
+    assert bp.grad(lambda a, b: b.sum())([1, 2], Tensor([3])).tolist() == [0, 0]
+    assert bp.hessian(lambda x: (2 * x).sum())([1, 2]).tolist() == [[0, 0], [0, 0]]
+
+
+def test_plain_inputs_give_a_result_that_numpy_may_read():
+    assert_array_equal(bp.grad(lambda x: (x * x).sum())([1, 2]), [2, 4])
+
+
+def test_it_works_under_no_grad():
+    w = Tensor(2, requires_grad=True)
+    with bp.no_grad():
+        second = bp.grad(bp.grad(lambda x: w * x**3))(1.0)
+    assert second.item() == 12
+    assert not second.requires_grad
+
+
+def test_a_derivative_by_the_input_trains_the_weights():
+    w = Tensor(2, requires_grad=True)
+    bp.grad(lambda x: bp.square(w * x))(3.0).backward()
+    assert w.grad == 4 * 2 * 3
+
+
+def test_jacobian_and_hessian_shapes_and_blocks():
+    A = np.arange(6.0).reshape(2, 3)
+    assert_array_equal(bp.jacobian(lambda x: A @ x)(np.ones(3)), A)
+    assert bp.jacobian(bp.transpose)(A).shape == (3, 2, 2, 3)
+    assert_array_equal(bp.hessian(lambda x: bp.square(A @ x).sum())(np.ones(3)), 2 * A.T @ A)
+    blocks = bp.hessian(lambda a, b: a**2 * b**3, argnums=(0, 1))(1, 2)
+    assert [[block.item() for block in row] for row in blocks] == [[16, 24], [24, 12]]
+
+
+def test_a_networks_jacobian_by_its_input():
+    net, x = nn.BPNetwork([2, 3, 2]), np.array([0.3, -0.2])
+    slopes = [(net(x + h) - net(x - h)).data / 2e-6 for h in np.eye(2) * 1e-6]
+    assert_allclose(bp.jacobian(net)(x).data, np.transpose(slopes), atol=1e-8)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(ValueError, match="jacobian"):
+        bp.grad(bp.exp)([1, 2])
+    with pytest.raises(TypeError, match="math module"):
+        bp.grad(math.exp)(1)
+    with pytest.raises(ValueError, match="argnums=1"):
+        bp.grad(bp.exp, argnums=1)(1)

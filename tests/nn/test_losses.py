@@ -1,0 +1,87 @@
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tinygrad_bp as bp
+from tinygrad_bp import Tensor, nn
+from tinygrad_bp.nn.losses import is_summed
+
+Y, T = np.array([[0.2, 0.9], [0.6, 0.5]]), np.array([[0, 1], [1, 0.25]])
+PAIRED = {
+    nn.mse_loss: (T - Y) ** 2,
+    nn.l1_loss: abs(T - Y),
+    nn.huber_loss: (T - Y) ** 2 / 2,
+    nn.binary_cross_entropy: -T * np.log(Y) - (1 - T) * np.log(1 - Y),
+    nn.binary_cross_entropy_with_logits: np.log1p(np.exp(Y)) - T * Y,
+}
+
+
+@pytest.mark.parametrize("loss", PAIRED)
+def test_values(loss):
+    assert loss(Y, T).item() == pytest.approx(PAIRED[loss].mean())
+    assert loss(Y, T, reduction="sum").item() == pytest.approx(PAIRED[loss].sum())
+
+
+@pytest.mark.parametrize("loss", [*PAIRED, nn.half_sse_loss])
+def test_a_loss_never_broadcasts(loss):
+    y, t = Y.ravel(), T.ravel()
+    assert loss(y[:, None], t).item() == loss(y, t[:, None]).item() == loss(y, t).item()
+    for wrong in (T[0], T[:, :1], 1):
+        with pytest.raises(ValueError, match=r"shape \(2, 2\) and the target \("):
+            loss(Y, wrong)
+
+
+def test_cross_entropy_takes_labels_in_every_usual_form():
+    logits = np.log([[0.5, 0.25, 0.25], [0.1, 0.1, 0.8]]) + 3
+    for labels in ([1, 2], [1.0, 2.0], [[1], [2]], Tensor([1, 2]), np.eye(3)[1:]):
+        assert nn.cross_entropy(logits, labels).item() == pytest.approx(-math.log(0.25 * 0.8) / 2)
+    assert nn.cross_entropy([logits], [[1, 2]], "sum").item() == pytest.approx(-math.log(0.2))
+
+
+def test_cross_entropy_of_a_confident_wrong_answer():
+    logits = Tensor([[1000, 0]], requires_grad=True)
+    loss = nn.cross_entropy(logits, [1])
+    loss.backward()
+    assert (loss.item(), logits.grad.tolist()) == (1000, [[1, -1]])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_binary_cross_entropy_near_and_at_certainty(dtype):
+    z = Tensor([-40], requires_grad=True, dtype=dtype)
+    nn.binary_cross_entropy(bp.sigmoid(z), [1]).backward()
+    assert_allclose(z.grad, [-1], rtol=1e-6)
+    p = Tensor([0, 1, 0], requires_grad=True, dtype=dtype)
+    loss = nn.binary_cross_entropy(p, [0, 1, 1], "sum")
+    loss.backward()
+    assert loss.item() == pytest.approx(100)
+    assert np.isfinite(p.grad).all()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: nn.cross_entropy(Y, [0, 2]), "from 0 to 1, but one is 2"),
+        (lambda: nn.cross_entropy(Y, [0, -1]), "one is -1"),
+        (lambda: nn.cross_entropy(Y, [0, 0.5]), "one is 0.5"),
+        (lambda: nn.cross_entropy(Y, [0, 1, 1]), r"\(2,\).*\(3,\)"),
+        (lambda: nn.cross_entropy(Y, ["cat", "dog"]), "text"),
+        (lambda: nn.cross_entropy(Y[:, :1], [0, 0]), "binary_cross_entropy"),
+        (lambda: nn.binary_cross_entropy([2.5], [1]), "with_logits"),
+        (lambda: nn.binary_cross_entropy([0.5], [-1]), "from 0 to 1"),
+        (lambda: nn.mse_loss([], []), "nothing"),
+        (lambda: nn.mse_loss(Y, T, reduction="avg"), "mean, sum"),
+    ],
+)
+def test_mistakes_are_named(mistake, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        mistake()
+
+
+def test_a_summed_loss_is_told_from_a_mean_even_on_a_perfect_fit():
+    assert is_summed(nn.half_sse_loss, T, T)
+    assert is_summed(lambda y, t: nn.cross_entropy(y, t, "sum"), Y, [0, 1])
+    assert is_summed(lambda y, t: nn.half_sse_loss(y, t) + 1e5, T, T)
+    assert not any(is_summed(loss, T, T) for loss in PAIRED)
+    assert not is_summed(lambda y, t: bp.sqrt(nn.mse_loss(y, t)) + 1, T, T)
