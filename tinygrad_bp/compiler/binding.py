@@ -1,0 +1,55 @@
+"""Ties a program's inputs to the model and the optimiser, which keep the real state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.engine import Tensor
+from tinygrad_bp.optim import Optimizer
+
+
+@dataclass(eq=False)
+class Binding:
+    """Where a program's inputs come from, in their order after x and t."""
+
+    optimizer: Optimizer
+    written: list[Tensor]  # weights, running statistics and the like
+    trained: list[int]  # the parameters whose slots come next, by their place in the optimiser
+    counted: list[int]  # one parameter for each step count that the optimiser's rates depend on
+    fixed: list[Tensor]  # only read; the learning rate comes last
+    shared: list[tuple[int, int]]  # pairs of parameters for which one step count serves
+
+    def counts_agree(self) -> bool:
+        """Whether they still do. Eager steps with a parameter frozen leave its count behind."""
+        counts = self.optimizer.steps
+        return not self.shared or all(counts[i] == counts[j] for i, j in self.shared)
+
+    def read(self) -> list[Any]:
+        optimizer = self.optimizer
+        values: list[Any] = [tensor._value for tensor in self.written]
+        for i in self.trained:
+            values += optimizer.state[i]
+        values += [optimizer.steps[i] for i in self.counted]
+        # An array that is lent may be written to later, and a result may be a view of it.
+        values += [x._value.copy() if x._lent else x._value for x in self.fixed]
+        return [*values, optimizer.lr]
+
+    def write(self, values: Sequence[Any]) -> None:
+        """Hand the model and the optimiser their new arrays."""
+        arrays, state = map(np.asarray, values), self.optimizer.state
+        for tensor in self.written:
+            tensor._value, tensor._lent = next(arrays), False
+        for i in self.trained:
+            if state[i]:
+                state[i] = tuple(islice(arrays, len(state[i])))
+
+    def count(self, steps: int) -> None:
+        counts = self.optimizer.steps
+        for i in self.trained:
+            counts[i] += steps
+
+    def key(self) -> list[list[int]]:
+        return [[*map(id, self.written)], self.trained, self.counted, [*map(id, self.fixed)]]

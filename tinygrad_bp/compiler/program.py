@@ -1,0 +1,87 @@
+"""The flat program that every stage of the compiler reads or writes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.engine import Array, Op
+
+VIEWS = ("transpose", "permute", "reshape", "index")  # ops that may share their input's memory
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Var:
+    """An input, a constant (it has a `value`), or one line of the program (it has an `op`)."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    value: Array | None = None
+    op: Op | None = None
+    args: tuple[Var | float, ...] = ()
+    params: dict[str, Any] = field(default_factory=dict)
+    # The rest is for whoever reads the source.
+    stage: str = ""
+    name: str = ""
+    shown: bool = False  # whether it deserves a line of its own
+    remark: str = ""
+
+    @property
+    def kind(self) -> str:
+        """The name of the op, if it is one of the library's own."""
+        return self.op.name if self.op and self.op.builtin else ""
+
+    @property
+    def sources(self) -> list[Var]:
+        return [arg for arg in self.args if isinstance(arg, Var)]
+
+
+@dataclass
+class Program:
+    """One training step, free of side effects.
+
+    `inputs` are x and t, then the state that the step replaces, then what it only reads.
+    `updates` maps that state to its new values. Those in one of the `groups` belong together: a
+    parameter, then its optimiser's slots.
+    """
+
+    inputs: list[Var]
+    lines: list[Var]
+    loss: Var
+    updates: dict[Var, Var]
+    groups: list[list[Var]]
+
+    @property
+    def results(self) -> list[Var]:
+        return [self.loss, *self.updates.values()]
+
+    def constants(self) -> list[Var]:
+        used = [source for line in self.lines for source in line.sources] + self.results
+        return [var for var in dict.fromkeys(used) if var.value is not None]
+
+    def key(self) -> Hashable:
+        """Equal for programs that compute the same, whatever their names and weights."""
+        everything = [*self.inputs, *self.constants(), *self.lines]
+        number = {var: i for i, var in enumerate(everything)}
+
+        def describe(var: Var) -> Hashable:
+            args = tuple([number[x] if isinstance(x, Var) else repr(x) for x in var.args])
+            what = (
+                (var.op.name, var.op.builtin, frozen(var.params)) if var.op else frozen(var.value)
+            )
+            return var.shape, var.dtype, args, what
+
+        ends = [tuple([number[var] for var in part]) for part in (self.results, *self.groups)]
+        return *map(describe, everything), *ends
+
+
+def frozen(value: Any) -> Hashable:
+    """A stand-in for a constant or an op's parameters that can be hashed and compared exactly."""
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, value.tobytes()
+    if isinstance(value, dict):
+        return tuple([(key, frozen(item)) for key, item in value.items()])
+    return repr(value)

@@ -1,0 +1,71 @@
+"""Runs a traced step on the numpy back end. `native.NativeRunner` overrides how."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.compiler.batches import Batches
+from tinygrad_bp.compiler.source import Source
+from tinygrad_bp.compiler.trace import Trace
+from tinygrad_bp.engine import Array
+
+Shuffler = np.random.Generator | None
+
+
+def run_epochs(
+    step: Callable[[Array, Array], float], batches: Batches, epochs: int, rng: Shuffler, goal: float
+) -> Array:
+    """The loss of each epoch, up to the first that reaches `goal` or is not finite."""
+    losses = []
+    for _ in range(epochs):
+        order = None if rng is None else rng.permutation(len(batches.X))
+        losses.append(batches.epoch(step, order))
+        if not goal < losses[-1] < math.inf:
+            break
+    return np.array(losses)
+
+
+class Runner:
+    """A step for batches of one shape."""
+
+    backend = "numpy"
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.binding = trace, trace.binding
+        self.summed: bool | None = None  # found out when an epoch first has several batches
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(self.trace.program)
+
+    @cached_property
+    def function(self) -> Any:
+        return self.source.function()
+
+    def step(self, x: Array, t: Array) -> float:
+        loss, *state = self.function(x, t, *self.binding.read())
+        self.binding.write(state)
+        self.binding.count(1)
+        return float(loss.item())
+
+    def run(self, last: Any, batches: Batches, epochs: int, rng: Shuffler, goal: float) -> Array:
+        """`last` is the runner for an epoch's last batch, and has the same binding."""
+        values, steps = self.binding.read(), 0
+        rest = values[len(self.trace.program.updates) :]
+        state = values[: -len(rest)]
+
+        def step(x: Array, t: Array) -> float:
+            nonlocal state, steps
+            function = self.function if len(x) == batches.size else last.function
+            (loss, *state), steps = function(x, t, *state, *rest), steps + 1
+            return loss.item()  # type: ignore[no-any-return]
+
+        try:
+            return run_epochs(step, batches, epochs, rng, goal)
+        finally:
+            if steps:
+                self.binding.write(state)
+                self.binding.count(steps)

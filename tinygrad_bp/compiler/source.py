@@ -1,0 +1,168 @@
+"""Stage 3, for numpy: write the program as the function that one would have written by hand."""
+
+import ast
+import builtins
+import keyword
+import re
+import textwrap
+import unicodedata
+from collections import Counter
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.compiler.forwards import Forwards, literal
+from tinygrad_bp.compiler.program import VIEWS, Program, Var
+
+_HEADINGS = {
+    "forward": "Forward.",
+    "backward": "Backward. dv is ∂loss/∂v, so a layer's dz is minus the textbook's δ.",
+    "rates": "Update.",
+    "update": "Update.",
+}
+_RESERVED = {*keyword.kwlist, *dir(builtins), "np", "math", "step"}
+_LONGEST = 8  # ops in one statement
+
+
+class Source:
+    """The source of `step(x, t, *state)`, which returns the loss and the new state."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._forwards = program, Forwards()
+        self._taken = Counter(_RESERVED)
+        self._numbered: Counter[str] = Counter()
+        self._outside: dict[str, Any] = {}  # constant arrays and users' ops
+        self._names = {var: self._fresh(var.name or "tensor") for var in program.inputs}
+        self._statements = self._choose_statements()
+        self._function = self._write()
+
+    def _fresh(self, wish: str) -> str:
+        """A Python name like `wish`, which may be any text. Only forwards' names start with _."""
+        name = re.sub(r"\W", "_", unicodedata.normalize("NFKC", wish)).strip("_")
+        name = re.sub(r"^([\d_]+)_(.+)", r"\2_\1", name)  # a Sequential's "0.weight" is weight_0
+        name = next(x for x in (name, f"v{name}", "v") if x.isidentifier())
+        self._taken[name] += 1
+        return name if self._taken[name] == 1 else self._fresh(f"{name}_{self._taken[name]}")
+
+    def _choose_statements(self) -> dict[Var, set[Var]]:
+        """The lines that get a statement, with the names that each reads. Others go in line."""
+        program = self._program
+        uses = Counter(source for line in program.lines for source in line.sources)
+        results = set(program.results)
+        statements: dict[Var, set[Var]] = {}
+        inlined: dict[Var, tuple[int, set[Var]]] = {}
+        for line in program.lines:
+            parts = [inlined.get(source, (0, {source})) for source in line.sources]
+            size, reads = 1 + sum(n for n, _ in parts), {x for _, names in parts for x in names}
+            wanted = line.shown or line in results or (line.name and line.stage == "forward")
+            alone = wanted or uses[line] != 1 or size >= _LONGEST or not line.kind
+            if alone and not _is_python_number(line):
+                statements[line] = reads
+            else:
+                inlined[line] = size, reads
+        return statements
+
+    def _write(self) -> str:
+        program, body, heading = self._program, [], ""
+        last_read = {x: i for i, reads in enumerate(self._statements.values()) for x in reads}
+        last_read |= dict.fromkeys(program.results, len(self._statements))
+        replaces = {new: old for old, new in program.updates.items()}
+        for i, line in enumerate(self._statements):
+            if heading != _HEADINGS[line.stage]:
+                heading = _HEADINGS[line.stage]
+                body += ["", f"# {heading}"]
+            text, old = ast.unparse(self._computed(line)), replaces.get(line)
+            if old and last_read.get(old, i) <= i:
+                self._names[line] = self._names[old]
+            elif line in last_read:
+                wish = f"new_{self._names[old]}" if old else line.name or self._nameless(line)
+                self._names[line] = self._fresh(wish)
+            target = f"{self._names[line]} = " if line in self._names else ""
+            body.append(target + text + (f"  # {line.remark}" if line.remark else ""))
+        inputs = _listed([self._names[var] for var in program.inputs])
+        results = _listed([ast.unparse(self._read(x)) + _copy(x) for x in program.results])
+        body = [*body[1:], "", f"return ({results})" if "\n" in results else f"return {results}"]
+        head = f'@np.errstate(all="ignore")\ndef step({inputs}):\n'
+        return head + textwrap.indent("\n".join(body), "    ") + "\n"
+
+    def _nameless(self, line: Var) -> str:
+        letter = {"forward": "h", "backward": "g"}.get(line.stage, "u")
+        self._numbered[letter] += 1
+        return f"{letter}{self._numbered[letter]}"
+
+    def _computed(self, line: Var) -> ast.expr:
+        assert line.op
+        # A Python number gives way to float32, so it may stand for a constant only where another
+        # argument already has the dtype of the result.
+        typed = any(x.value is None and x.dtype == line.dtype for x in line.sources)
+        bare = typed and line.kind in ("add", "subtract", "multiply", "divide")
+        args = [self._read(arg, bare) for arg in line.args]
+        if _is_python_number(line):
+            return args[0]
+        if line.kind:
+            return self._forwards.call(line.op.forward, args, line.params)
+        name = self._fresh(line.op.name)
+        self._outside[name] = partial(_call_primitive, line)
+        return ast.Call(ast.Name(name), args, [])
+
+    def _read(self, arg: Var | float, bare: bool = False) -> ast.expr:
+        if not isinstance(arg, Var):
+            return literal(arg)
+        if arg.value is not None and not arg.shape:
+            return literal(arg.value.item() if bare else arg.value[()])
+        if arg.value is not None and arg not in self._names:
+            self._names[arg] = self._fresh(arg.name or "constant")
+            self._outside[self._names[arg]] = arg.value
+        return ast.Name(self._names[arg]) if arg in self._names else self._computed(arg)
+
+    def _text(self, *constants: str) -> str:
+        imports, definitions = sorted(self._forwards.imports), self._forwards.definitions.values()
+        return "\n\n\n".join(["\n".join(imports), *constants, *definitions, self._function])
+
+    def text(self) -> str:
+        """A module that needs only numpy, and any ops that were made with `bp.primitive`."""
+        return self._text(
+            *(
+                f"{name} = {ast.unparse(literal(thing))}"
+                if isinstance(thing, np.ndarray)
+                else f"# Define {name} here: it is the forward function of a bp.primitive."
+                for name, thing in self._outside.items()
+            )
+        )
+
+    def function(self) -> Any:
+        namespace = dict(self._outside)
+        exec(compile(self._text(), "<compiled step>", "exec"), namespace)
+        return namespace["step"]
+
+
+def _is_python_number(line: Var) -> bool:
+    """The rates are Python floats, as in eager mode, and those need no cast to float32."""
+    return line.stage == "rates" and line.kind == "cast"
+
+
+def _copy(result: Var) -> str:
+    """State must not be a view of the batch, which the caller may write into later."""
+    while result.kind in VIEWS:
+        result = result.sources[0]
+    return ".copy()" if result.stage == "data" else ""
+
+
+def _call_primitive(line: Var, *values: Any) -> Any:
+    assert line.op
+    arrays = [np.asarray(x) if isinstance(x, np.generic) else x for x in values]
+    result = line.op.forward(*arrays, **line.params)
+    if result.shape != line.shape:
+        raise ValueError(
+            f"{line.op.name!r} gave shape {line.shape} when it was traced, and now {result.shape}. "
+            "An op whose shape depends on its numbers cannot be compiled."
+        )
+    return result
+
+
+def _listed(names: list[str]) -> str:
+    text = ", ".join(names)
+    return (
+        text if len(text) < 80 else "\n" + textwrap.indent(textwrap.fill(text, 88), "    ") + "\n"
+    )

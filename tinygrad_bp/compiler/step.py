@@ -1,0 +1,159 @@
+"""Stage 4: the compiled step, which finds the right program for each call and runs it."""
+
+import math
+import threading
+from collections.abc import Callable, Hashable
+from importlib.util import find_spec
+from typing import Any
+
+from tinygrad_bp import checks, extras
+from tinygrad_bp.compiler.batches import Batches, as_batch, as_rows, batch_rows, precision
+from tinygrad_bp.compiler.runner import Runner, run_epochs
+from tinygrad_bp.compiler.simplify import simplify
+from tinygrad_bp.compiler.trace import trace
+from tinygrad_bp.compiler.watch import Watch
+from tinygrad_bp.engine import Array, Tensor
+from tinygrad_bp.nn.losses import Loss, is_summed
+from tinygrad_bp.optim import Optimizer
+from tinygrad_bp.rng import Seed, generator
+
+_SHAPES_KEPT = 64
+
+
+class Step:
+    """Forward, backward and update as one program. `bp.compile` makes it."""
+
+    def __init__(
+        self, model: Callable[..., Any], loss: Loss, optimizer: Optimizer, backend: str
+    ) -> None:
+        self._model, self._loss, self._optimizer, self._backend = model, loss, optimizer, backend
+        self._lock = threading.RLock()
+        self._runners: dict[Hashable, Runner] = {}
+        self._latest: Runner | None = None
+        self._forget()
+
+    def __call__(self, x: Any, t: Any) -> float:
+        """Train on one batch, and return its loss from before the update."""
+        with self._lock:
+            if self._watch.changed():
+                self._forget()
+            x, t = as_batch(x, self._dtype), as_batch(t, self._dtype)
+            return self._runner(x, t).step(x, t)
+
+    def run(
+        self,
+        X: Any,
+        T: Any,
+        epochs: int = 1,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        rng: Seed = None,
+        goal: float | None = None,
+    ) -> Array:
+        """Train on all the rows `epochs` times, and return the loss of each epoch.
+
+        It ends early after an epoch whose loss is at most `goal`, or is not finite.
+        """
+        epochs = checks.count("epochs", epochs, least=0)
+        goal = -math.inf if goal is None else float(goal)
+        if math.isnan(goal):
+            raise ValueError("goal must be a number or None, not nan.")
+        shuffler = generator(rng) if shuffle else None
+        with self._lock:
+            if self._watch.changed():
+                self._forget()
+            X, T = as_rows(X, T, self._dtype)
+            size = batch_rows(batch_size, len(X))
+            left = len(X) % size
+            short = self._runner(X[-left:], T[-left:]) if left else None
+            full = self._runner(X[:size], T[:size])
+            if full.summed is None and size < len(X):
+                full.summed = self._is_summed(full.trace.output, T[:size])
+            batches = Batches(X, T, size, bool(full.summed))
+            if short and (short.backend, short.binding.key()) != (full.backend, full.binding.key()):
+                return run_epochs(self, batches, epochs, shuffler, goal)
+            return full.run(short or full, batches, epochs, shuffler, goal)
+
+    @property
+    def source(self) -> str:
+        """The latest step as numpy source, which runs by itself."""
+        if self._latest is None:
+            raise RuntimeError(
+                "There is no source yet, because it depends on the shape of a batch. Call "
+                "step(x, t) first, or step.run(X, T, epochs=0) to compile without training."
+            )
+        return self._latest.source.text()
+
+    @property
+    def backend(self) -> str:
+        """What ran the latest step, "numpy" or "native". Before the first, what will be tried."""
+        if self._latest:
+            return self._latest.backend
+        return "numpy" if self._backend == "numpy" else "native"
+
+    def _forget(self) -> None:
+        self._runners.clear()
+        self._dtype = precision(self._optimizer.params)
+        self._look()
+
+    def _look(self) -> None:
+        captured = [x for runner in self._runners.values() for x in runner.trace.tensors]
+        self._watch = Watch([self._model, self._loss, *captured], self._optimizer)
+
+    def _runner(self, x: Array, t: Array) -> Runner:
+        key = x.shape, x.dtype, t.shape, t.dtype
+        runner = self._runners.get(key)
+        if runner is None or not runner.binding.counts_agree():
+            if len(self._runners) >= _SHAPES_KEPT:
+                del self._runners[next(iter(self._runners))]
+            runner = self._runners[key] = self._compile(x, t)
+            self._look()
+        self._latest = runner
+        return runner
+
+    def _compile(self, x: Array, t: Array) -> Runner:
+        traced = trace(self._model, self._loss, self._optimizer, x, t)
+        traced.program = simplify(traced.program)
+        return Runner(traced)
+
+    def _is_summed(self, output: Any, t: Array) -> bool:
+        if isinstance(output, Tensor):
+            return is_summed(self._loss, output._value, t)
+        raise TypeError(
+            f"To weigh several batches, run needs a model that returns one Tensor, not a "
+            f"{type(output).__name__}. Join the outputs with bp.concatenate, or call step(x, t)."
+        )
+
+    def __reduce__(self) -> Any:
+        return compile, (self._model, self._loss, self._optimizer, self._backend)
+
+    def __repr__(self) -> str:
+        return f"<compiled step of {type(self._model).__name__}, {self.backend} back end>"
+
+
+def compile(
+    model: Callable[..., Any], loss: Loss, optimizer: Optimizer, backend: str = "auto"
+) -> Step:
+    """Compile `loss(model(x), t)`, its backward pass and the optimiser's update into one step.
+
+    `backend` is "numpy", "native" (machine code, with the `fast` extra) or "auto", which is native
+    where that is installed and has every op. The work is done at the first call with each shape.
+
+    >>> X, T = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> net = nn.BPNetwork([2, 4, 1], rng=0)
+    >>> step = bp.compile(net, nn.half_sse_loss, optim.SGD(net.parameters(), lr=2))
+    >>> losses = step.run(X, T, epochs=2000)
+    >>> step(X, T) < 0.01
+    True
+    """
+    checks.choice("backend", backend, ("auto", "numpy", "native"))
+    if not callable(model) or not callable(loss) or not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            "compile takes a model, a loss function and an optimiser, as in "
+            "bp.compile(net, nn.mse_loss, optim.SGD(net.parameters(), lr=0.1))."
+        )
+    if backend == "native":
+        extras.require("llvmlite", "fast")
+    elif backend == "auto" and not find_spec("llvmlite"):
+        backend = "numpy"
+    return Step(model, loss, optimizer, backend)

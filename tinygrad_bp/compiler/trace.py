@@ -1,0 +1,243 @@
+"""Stage 1: run one training step on Tensors, and write down every op that it uses."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.compiler.binding import Binding
+from tinygrad_bp.compiler.program import Program, Var
+from tinygrad_bp.compiler.simplify import needed
+from tinygrad_bp.compiler.watch import Watch
+from tinygrad_bp.engine import Array, Node, Observer, Tensor, backpropagate, ops, recording
+from tinygrad_bp.nn import Linear
+from tinygrad_bp.optim import Optimizer
+
+
+class TraceError(RuntimeError):
+    """The model, loss or optimiser does something that a compiled step could not repeat."""
+
+
+class Tracer(Observer):
+    """Turns each op that runs into a line. Arrays are never written to, so each is one Var."""
+
+    def __init__(self) -> None:
+        self.lines: list[Var] = []
+        self.stage = ""
+        self._vars: dict[int, tuple[Var, Array]] = {}  # holding the array keeps its id its own
+
+    def declare(self, array: Array, **fields: Any) -> Var:
+        var = Var(array.shape, array.dtype, stage=self.stage, **fields)
+        self._vars[id(array)] = var, array
+        return var
+
+    def knows(self, array: Array) -> bool:
+        return id(array) in self._vars
+
+    def var(self, x: Any) -> Var:
+        """What a Tensor or an array stands for. One that has not been seen is a constant."""
+        array = x._value if isinstance(x, Tensor) else np.asarray(x)
+        return self._vars[id(array)][0] if self.knows(array) else self.declare(array, value=array)
+
+    def input(self, array: Array, name: str = "") -> Tensor:
+        tensor = Tensor.wrap(array.view())
+        self.declare(tensor._value, name=name)
+        return tensor
+
+    def forward(self, node: Node) -> None:
+        args = tuple([self.var(x) if isinstance(x, np.ndarray) else x for x in node.values])
+        self.lines.append(self.declare(node.result, op=node.op, args=args, params=node.params))
+
+    def read(self) -> None:
+        raise TraceError(
+            "The step reads a tensor's numbers, with .data, .item(), an `if`, a boolean index, "
+            "Tensor(tensor) or a numpy function that is not an op. Compiled, it would use this "
+            "batch's numbers for ever. Use bp.where in place of an `if` or a mask, .detach() in "
+            "place of .data and bp.primitive for other functions, or train without compiling."
+        )
+
+
+class StepTracer(Tracer):
+    """Traces a training step, and puts every tensor that it touches back as it was."""
+
+    def __init__(self, optimizer: Optimizer, tensors: dict[Tensor, str]) -> None:
+        super().__init__()
+        self.optimizer = optimizer
+        self.before: dict[Tensor, tuple[Array, bool]] = {}
+        self.old: dict[Tensor, Var] = {}
+        self.new: dict[Tensor, Var] = {}
+        self.slots: dict[int, dict[Var, Var]] = {}  # old to new, for each parameter trained
+        self.counts: dict[int, tuple[Var, Var]] = {}
+        self.layers: dict[Linear, int] = {}
+        for tensor, path in tensors.items():
+            self._borrow(tensor, path)
+
+    def _borrow(self, tensor: Tensor, name: str) -> None:
+        # Two tensors may share an array, so each gets a view that is its alone.
+        self.before[tensor] = tensor._value, tensor._lent
+        tensor._value, tensor._lent = tensor._value.view(), False
+        self.old[tensor] = self.declare(tensor._value, name=tensor.name or name)
+
+    def forward(self, node: Node) -> None:
+        for position, x in enumerate(node.inputs):
+            if not isinstance(x, Tensor):
+                continue
+            if x not in self.old and not self.knows(x._value):  # from a closure, or newly made
+                self._borrow(x, "")
+            node.values[position] = x._value  # type: ignore[index]
+            if x.name:
+                _name(self.var(x), x.name)
+        super().forward(node)
+        if self.stage == "forward":
+            self._name_as_in_a_textbook(self.lines[-1], node.scope and node.scope[0])
+
+    def _name_as_in_a_textbook(self, line: Var, module: Any) -> None:
+        if isinstance(module, Linear) and line.kind in ("linear", "matmul"):
+            number = self.layers.setdefault(module, len(self.layers) + 1)
+            _name(line, f"z{number}")
+            line.remark = f"layer {number}"
+            for letter, tensor in ("W", module.weight), ("b", module.bias):
+                if tensor in self.old and not tensor.name:
+                    self.old[tensor].name = f"{letter}{number}"
+        elif len(line.args) == 1 and (z := line.sources[0]).remark and z.shape == line.shape:
+            line.name = z.remark.replace("layer ", "a")
+
+    def run(self, model: Callable[..., Any], loss: Callable[..., Any], x: Array, t: Array) -> None:
+        try:
+            with self, np.errstate(all="ignore"):
+                self.stage = "data"
+                data = self.input(x, "x"), self.input(t, "t")
+                self.data = [*map(self.var, data)]
+                with recording(True):
+                    self.stage = "forward"
+                    self.output = model(data[0])
+                    error = loss(self.output, data[1])
+                with recording(False):
+                    self._update(self._backward(error))
+        finally:
+            for tensor, (value, lent) in self.before.items():
+                if (now := self.var(tensor)) is not self.old[tensor]:
+                    self.new[tensor] = now
+                tensor._value, tensor._lent = value, lent
+
+    def _backward(self, error: Any) -> dict[Tensor, Any]:
+        if not isinstance(error, Tensor) or error.size != 1:
+            found = f"shape {error.shape}" if isinstance(error, Tensor) else type(error).__name__
+            raise ValueError(
+                f"The loss must be a Tensor of one number, not {found}. "
+                "Compute it with ops, and reduce it with .sum() or .mean()."
+            )
+        self.loss = self.var(error)
+        if isinstance(self.output, Tensor) and not self.var(self.output).shown:
+            _name(self.var(self.output), "y")
+        _name(self.loss, "loss")
+        self.stage = "backward"
+        gradients = backpropagate(error, Tensor.wrap(np.ones(error.shape, error.dtype)))
+        for tensor, gradient in gradients.items():
+            var, share = self.var(tensor), self.var(gradient)
+            if var.name and share.op and not share.shown:
+                share.name, share.shown = f"d{var.name}", not var.op or bool(var.remark)
+                share.remark = var.remark.replace("layer ", "−δ")
+        return gradients
+
+    def _update(self, gradients: dict[Tensor, Any]) -> None:
+        optimizer, lr = self.optimizer, self.input(np.array(self.optimizer.lr), "lr")
+        self.lr, rates = self.var(lr), {}
+        for i, p in enumerate(optimizer.params):
+            if p not in gradients or not p.requires_grad:
+                continue
+            self.stage, steps = "rates", optimizer.steps[i]
+            if steps not in rates:
+                count = self.input(np.array(float(steps)), "steps")
+                after = count + 1
+                self.counts[i] = self.var(count), self.var(after)
+                rates[steps] = optimizer.rates(lr, after)
+            own = [ops.astype(r, p.dtype) if isinstance(r, Tensor) else r for r in rates[steps]]
+            for rate in rates[steps]:
+                if isinstance(rate, Tensor) and self.var(rate).op:
+                    _name(self.var(rate), "rate")
+            self.stage = "update"
+            names = [f"{slot}_{self.old[p].name}" for slot in optimizer.slots()]
+            state = [*map(self.input, optimizer.state[i], names)]
+            old = [*map(self.var, state)]
+            w, *new = optimizer.update(p.detach(), gradients[p], tuple(own), *state)
+            self.slots[i] = dict(zip(old, map(self.var, new), strict=True))
+            p._value = w._value
+        if not self.slots:
+            raise RuntimeError(
+                "The loss gives no gradient to any parameter of the optimiser. Check that the "
+                "optimiser has the parameters of this model, and that they are not all frozen."
+            )
+
+    def program(self, lasting: Container[Tensor]) -> tuple[Program, Binding]:
+        """The tensors in `lasting` are inputs. The others were made by the step: constants."""
+        for tensor, var in self.old.items():
+            if tensor not in lasting:
+                var.value = self.before[tensor][0].copy()
+        written = [tensor for tensor in self.new if tensor in lasting]
+        updates = {self.old[tensor]: self.new[tensor] for tensor in written}
+        groups = {tensor: [self.old[tensor]] for tensor in written}
+        for i, slots in self.slots.items():
+            updates |= slots
+            groups.get(self.optimizer.params[i], []).extend(slots)
+        used = needed(self.lines, [self.loss, *updates.values()])
+        counts = {i: pair for i, pair in self.counts.items() if pair[0] in used}
+        updates |= dict(counts.values())
+        for old, new in updates.items():
+            if (old.shape, old.dtype) != (new.shape, new.dtype):
+                raise TraceError(
+                    f"The step turns {old.name!r}, {old.dtype} of shape {old.shape}, into "
+                    f"{new.dtype} of shape {new.shape}. Compiled state keeps its dtype and shape."
+                )
+        fixed = [
+            x for x, var in self.old.items() if var in used and x in lasting and x not in groups
+        ]
+        inputs = [*self.data, *updates, *[self.old[tensor] for tensor in fixed], self.lr]
+        together = [*groups.values(), *([old] for old, _ in counts.values())]
+        steps = self.optimizer.steps
+        shared = [(i, j) for i in counts for j in self.slots if i != j and steps[i] == steps[j]]
+        binding = Binding(self.optimizer, written, [*self.slots], [*counts], fixed, shared)
+        lines = [line for line in self.lines if line in used]
+        return Program(inputs, lines, self.loss, updates, together), binding
+
+
+def _name(var: Var, name: str) -> None:
+    var.name, var.shown = name, True
+
+
+@dataclass
+class Trace:
+    program: Program
+    binding: Binding
+    output: Any  # what the model gave, without its graph
+    tensors: list[Tensor]  # all that the step can reach, through closures too
+
+
+def trace(model: Any, loss: Any, optimizer: Optimizer, x: Array, t: Array) -> Trace:
+    """Trace a step twice, because one that differs the second time cannot be compiled."""
+    tracers, watches = [], [Watch([model, loss], optimizer)]
+    for _ in range(2):
+        tracers.append(StepTracer(optimizer, watches[0].tensors))
+        tracers[-1].run(model, loss, x, t)
+        watches.append(Watch([model, loss], optimizer))
+    first, second = tracers
+    lasting = {tensor: None for tensor in second.old if tensor in first.old}
+    (program, binding), (again, rebinding) = first.program(lasting), second.program(lasting)
+    carried_over = any(
+        first.knows(value) for x, (value, _) in second.before.items() if x not in lasting
+    )
+    if (
+        carried_over
+        or (program.key(), binding.key()) != (again.key(), rebinding.key())
+        or watches[1].plain_values() != watches[2].plain_values()
+    ):
+        raise TraceError(
+            "Traced twice, the step gave two different programs or changed its own attributes. "
+            "Python code in the model or loss runs only while tracing, so it cannot draw random "
+            "numbers, count calls or keep a result for the next call. Use nn.Dropout for noise, "
+            "keep state in a Tensor that is updated in place (`self.mean += ...` under "
+            "bp.no_grad()), or train without compiling."
+        )
+    output = first.output.detach() if isinstance(first.output, Tensor) else None
+    return Trace(program, binding, output, [*lasting])
