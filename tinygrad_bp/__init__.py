@@ -34,6 +34,8 @@ _LAZY = {
     "compile": "compiler",
     "fit": "train",
     "least_squares": "train",
+    "LevenbergMarquardt": "train",
+    "TrainingWarning": "train",
     "hidden_sizes": "train",
     "noisy_samples": "train",
     "interpolated_samples": "train",

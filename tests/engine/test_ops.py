@@ -185,3 +185,31 @@ def test_a_comparison_counts_and_averages():
     hits = Tensor([[1, 2], [4, 3]]).argmax(axis=1) == [1, 1]
     assert (hits.sum().item(), hits.mean().item()) == (1, 0.5)
     assert_array_equal(hits, [True, False])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(bp.relu, bp.softplus, bp.leaky_relu, bp.softmax, nn.LayerNorm(40)),
+        *(lambda x, p=p: x**p for p in (3, 4.0, 7, 8)),
+        lambda x: x.var(-1),
+        lambda x: x.T.cumsum(0).T,
+        lambda x: nn.huber_loss(x, np.zeros(x.shape), "sum") * np.ones(len(x)) / len(x),
+    ],
+)
+def test_the_shortcuts_for_large_arrays_change_no_result(f):
+    def value_and_gradient(x):
+        return f(Tensor(x)).data, np.array(gradient(lambda x: bp.sin(f(x) / 100), x))
+
+    small = np.random.default_rng(0).normal(size=(2, 40))
+    large = np.tile(small, (100, 1))
+    for few, many in zip(value_and_gradient(small), value_and_gradient(large), strict=True):
+        assert_allclose(many[:2], few, rtol=1e-10, atol=1e-15)
+
+
+def test_a_batch_of_images_too_large_for_the_cache_is_convolved_like_a_small_one():
+    conv, x = nn.Conv2d(3, 2, 3), np.random.default_rng(0).normal(size=(1, 3, 30, 30))
+    one = gradient(lambda x: conv(x) ** 2, x), conv.weight.grad
+    conv.zero_grad()
+    assert_allclose(gradient(lambda x: conv(x) ** 2, np.repeat(x, 10, 0)), one[0] * 10, atol=1e-12)
+    assert_allclose(conv.weight.grad, 10 * one[1])

@@ -130,3 +130,24 @@ def test_clipping_by_norm_is_joint_and_survives_float32_overflow():
 def test_mistakes_are_named(mistake, words):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=words):
         mistake(nn.Parameter(1))
+
+
+def test_parameters_of_any_mix_get_the_updates_that_they_would_get_alone():
+    def build():
+        kinds = [((2, 3), "float64"), ((), "float32"), ((200, 200), "float64"), ((4,), "float64")]
+        return [nn.Parameter(np.ones(shape), dtype=dtype) for shape, dtype in kinds]
+
+    together, apart = build(), build()
+    opts = [optim.Adam(together, lr=0.1), *(optim.Adam([p], lr=0.1) for p in apart)]
+    for step in range(6):
+        for params in (together, apart):
+            params[0].requires_grad = step != 2
+            if step == 4:
+                params[3].data[0] = 5
+            for p in params:
+                p.grad = slope(p.detach().data, step)
+        for opt in opts:
+            if any(p.requires_grad for p in opt.params):
+                opt.step()
+    for joined, alone in zip(together, apart, strict=True):
+        assert_array_equal(joined.data, alone.data, strict=True)

@@ -15,6 +15,8 @@ from tinygrad_bp.engine.graph import Node, backpropagate
 from tinygrad_bp.engine.modes import mode
 from tinygrad_bp.engine.op import Op, Params, Value
 
+_SCALARS = (int, float, np.integer, np.floating)
+
 
 class Tensor(ArrayMethods):
     """An array whose operations are recorded, so that `backward` can differentiate them.
@@ -28,6 +30,9 @@ class Tensor(ArrayMethods):
     # Graphs share `_value` and `_grad` freely, because the library never writes into them. Users
     # may, so `.data` and `.grad` swap in a private copy before they hand one out ("lend" it).
     __slots__ = ("__weakref__", "_grad", "_grad_lent", "_lent", "name", "node")
+    node: Node | None  # how it was made; None for a leaf, and for a tensor that is not tracked
+    name: str | None
+    _grad: Any
 
     def __init__(
         self,
@@ -45,16 +50,15 @@ class Tensor(ArrayMethods):
         self.requires_grad, self.name = requires_grad, name
 
     def _start(self, value: Array, node: Node | None) -> Tensor:
-        self._value, self._lent = value, False
-        self._grad: Any = None
-        self._grad_lent = False
-        self.node, self.requires_grad, self.name = node, node is not None, None
+        self._value, self.node, self.requires_grad = value, node, node is not None
+        self._grad = self.name = None
+        self._lent = self._grad_lent = False
         return self
 
     @staticmethod
     def wrap(value: Array, node: Node | None = None) -> Tensor:
         """Make a Tensor around an array that nobody will write to, without copying it."""
-        return Tensor.__new__(Tensor)._start(value, node)
+        return object.__new__(Tensor)._start(value, node)
 
     @staticmethod
     def record(op: Op, inputs: Sequence[Value], params: Params) -> Tensor:
@@ -94,7 +98,9 @@ class Tensor(ArrayMethods):
             )
         if gradient is not None:
             gradient = self._like(gradient)
-        elif self._value.size != 1:
+        elif self._value.size == 1:
+            gradient = np.array(1, self._value.dtype, ndmin=self._value.ndim)  # ∂E/∂E
+        else:
             raise ValueError(
                 f"backward() starts from one number, but this is {_describe(self)}. "
                 "Reduce it first, with .sum(), .mean() or a loss."
@@ -196,7 +202,7 @@ class Tensor(ArrayMethods):
 
 def _constant(raw: Any, inputs: Sequence[Value], is_operand: bool) -> Any:
     """Copy a raw input. It takes the precision of the Tensors beside it, so float32 stays."""
-    if isinstance(raw, (int, float, np.integer, np.floating)):
+    if isinstance(raw, _SCALARS):
         return raw.item() if isinstance(raw, np.generic) else raw
     if not is_operand:  # a mask or an index
         return as_numbers(raw).copy()

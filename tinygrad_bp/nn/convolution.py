@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from tinygrad_bp import checks
 from tinygrad_bp.engine import Value, ops
 from tinygrad_bp.engine.ops.shapes import shaped
-from tinygrad_bp.engine.ops.windows import unfold
+from tinygrad_bp.engine.ops.windows import conv2d, unfold
 from tinygrad_bp.nn.init import weight_and_bias
 from tinygrad_bp.nn.layers import as_input
 from tinygrad_bp.nn.module import Module
@@ -77,13 +77,8 @@ class Conv2d(_Sliding):
                 f"Conv2d({self.extra_repr()}) needs {self.in_channels} channel(s) on axis 1, but "
                 f"its input has shape {x.shape}."
             )
-        windows = unfold(x, kernel=self.kernel_size, stride=self.stride)
-        samples, *_, height, width = windows.shape
-        filters = self.weight.reshape(self.out_channels, -1)
-        z = filters @ windows.reshape(samples, filters.shape[1], height * width)
-        if self.bias is not None:
-            z = z + self.bias[:, None]
-        return z.reshape(samples, self.out_channels, height, width)
+        bias = [] if self.bias is None else [self.bias]
+        return conv2d(x, self.weight, *bias, stride=self.stride)
 
     def extra_repr(self) -> str:
         return "{} → {}, {}×{}".format(self.in_channels, self.out_channels, *self.kernel_size)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from tinygrad_bp import checks
 from tinygrad_bp.engine import Tensor, Value, as_numbers, ops
-from tinygrad_bp.engine.ops.logic import require
+from tinygrad_bp.engine.ops.logic import require, within
 from tinygrad_bp.engine.ops.noise import random_mask
 from tinygrad_bp.engine.ops.products import linear
 from tinygrad_bp.nn.init import weight_and_bias
@@ -88,7 +88,7 @@ class Embedding(Module):
         if tokens.dtype == bool:  # as an index it would be a mask
             tokens = tokens.astype(int)
         message = f"A token of this Embedding is a whole number from 0 to {rows - 1}"
-        require((tokens >= 0) & (tokens < rows), tokens, message=message)
+        require(within(tokens, low=0, high=rows - 1), tokens, message=message)
         return self.weight[tokens]
 
     def extra_repr(self) -> str:

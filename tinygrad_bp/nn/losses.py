@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import checks
-from tinygrad_bp.engine import Op, Tensor, Value, as_numbers, no_grad, ops
+from tinygrad_bp.engine import Op, Tensor, Value, as_numbers, no_grad
 from tinygrad_bp.engine.ops import losses
 from tinygrad_bp.engine.ops.indexing import one_hot
-from tinygrad_bp.engine.ops.logic import require
+from tinygrad_bp.engine.ops.logic import require, within
 from tinygrad_bp.nn.layers import as_input
 
 Loss = Callable[[Any, Any], Any]
@@ -84,7 +84,7 @@ def huber_loss(y: Any, t: Any, reduction: str = "mean", delta: float = 1.0) -> A
 
 
 def _require_probabilities(x: Value, message: str) -> None:
-    require(ops.logical_not((x < 0) | (x > 1)), x, message=message)  # a NaN passes, and spreads
+    require(within(x, low=0, high=1), x, message=message)
 
 
 def binary_cross_entropy(p: Any, t: Any, reduction: str = "mean") -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from tinygrad_bp import checks
 from tinygrad_bp.engine import Tensor, Value, ops
 from tinygrad_bp.optim.optimizer import Optimizer
@@ -94,7 +96,7 @@ class Adam(Optimizer):
         beta1, beta2 = self.betas
         m = beta1 * m + (1 - beta1) * g
         v = beta2 * v + (1 - beta2) * (g * g)
-        return w - step_size * (m / (ops.sqrt(v) + eps)), m, v
+        return w - step_size * (m / (np.sqrt(v) + eps)), m, v
 
 
 class AdamW(Adam):
@@ -146,7 +148,7 @@ class RMSprop(Optimizer):
         if self.centered:
             mean = self.alpha * mean + (1 - self.alpha) * g
             variance = ops.maximum(mean_square - mean * mean, 0)  # rounding can take it below 0
-        direction = g / (ops.sqrt(variance) + self.eps)
+        direction = g / (np.sqrt(variance) + self.eps)
         if self.momentum:
             direction = velocity = self.momentum * velocity + direction
         return w - lr * direction, mean_square, mean, velocity

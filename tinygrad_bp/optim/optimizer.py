@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import checks
-from tinygrad_bp.engine import Array, Tensor, Value
+from tinygrad_bp.engine import Tensor, Value
+from tinygrad_bp.optim.groups import Group, Slots, grouped
 from tinygrad_bp.state import State, matched
-
-_BLOCK = 1 << 15  # elements updated at a time, so that an update's temporaries stay in the cache
 
 
 class Optimizer:
@@ -23,10 +22,21 @@ class Optimizer:
         self.params = trainable(params)
         self.lr = lr
         self.steps = [0] * len(self.params)  # updates so far; a frozen parameter falls behind
-        self.state: list[tuple[Array, ...]] = [
+        self._state = [
             tuple(np.full(p.shape, start, p.dtype) for start in self.slots().values())
             for p in self.params
         ]
+        self._groups: list[Group] = []  # between steps these hold the newest state
+        self._grouped: list[int] = []
+
+    @property
+    def state(self) -> list[Slots]:
+        """For each parameter, its array in each slot."""
+        if self._groups:
+            for group in self._groups:
+                group.split_into(self._state)
+            self._groups, self._grouped = [], []
+        return self._state
 
     @property
     def lr(self) -> float:
@@ -56,38 +66,23 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        done, step, rates = [], 0, None
-        for i, p in enumerate(self.params):
-            if p._grad is None or not p.requires_grad:
-                continue
-            if step != self.steps[i] + 1:
-                step = self.steps[i] + 1
-                rates = self.rates(self._lr, step)
-            update = (
-                self.update if p._value.ndim > 0 and p._value.size <= _BLOCK else self._by_block
-            )
-            # A lent gradient may be written to later, and `update` may keep it as state.
-            g = p._grad.copy() if p._grad_lent else p._grad
-            done.append((i, p, update(p._value, g, rates, *self.state[i])))
-        if not done:
+        active = [i for i, p in enumerate(self.params) if p._grad is not None and p.requires_grad]
+        if not active:
             raise RuntimeError(
                 "step() found no gradient to follow. Call loss.backward() first, after "
                 "zero_grad(), and check that the optimiser has the parameters of this model."
             )
-        for i, p, new in done:  # only now, so that an error above leaves nothing half updated
-            p._value, p._lent, self.state[i] = new[0], False, new[1:]
-            self.steps[i] += 1
-
-    def _by_block(self, w: Array, g: Array, rates: Any, *state: Array) -> tuple[Array, ...]:
-        old = [np.ravel(array) for array in (w, g, *state)]
-        new = [np.empty(w.size, w.dtype) for _ in (w, *state)]
-        for start in range(0, w.size, _BLOCK):
-            block = slice(start, start + _BLOCK)
-            w_block, g_block, *state_block = [array[block] for array in old]
-            parts = self.update(w_block, g_block, rates, *state_block)
-            for whole, part in zip(new, parts, strict=True):
-                whole[block] = part
-        return tuple([array.reshape(w.shape) for array in new])
+        steps = self.steps
+        if active != self._grouped:
+            self._groups, self._grouped = grouped(active, self.params, steps, self.state), active
+        results = []
+        for group in self._groups:
+            rates = self.rates(self._lr, steps[group.places[0]] + 1)
+            results.append((group, group.updated(self.update, rates)))
+        for group, result in results:  # only now, so that an error above leaves nothing half done
+            group.adopt(*result)
+        for i in active:
+            steps[i] += 1
 
     def state_dict(self) -> State:
         """A copy of the learning rate, the step counts and the slots."""
@@ -102,7 +97,7 @@ class Optimizer:
         arrays = matched(state, self.state_dict(), type(self).__name__)
         self.lr = arrays["lr"].item()
         self.steps = arrays["steps"].tolist()
-        self.state = [
+        self.state[:] = [
             tuple(arrays[f"{i}.{slot}"] for slot in self.slots()) for i in range(len(self.params))
         ]
 

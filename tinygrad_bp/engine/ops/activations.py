@@ -9,8 +9,9 @@ from tinygrad_bp.engine.arrays import Array
 from tinygrad_bp.engine.op import Op, Value
 from tinygrad_bp.engine.ops.arithmetic import exp
 from tinygrad_bp.engine.ops.gaussian import normal_cdf
-from tinygrad_bp.engine.ops.reductions import axes_of, reduce, restore, sum_op
-from tinygrad_bp.engine.ops.shapes import Axes, Shape, astype, shaped
+from tinygrad_bp.engine.ops.reductions import axes_of, inner, reduce, restore, sum_op
+from tinygrad_bp.engine.ops.shapes import Axes, Shape, shaped
+from tinygrad_bp.engine.ops.shortcuts import at_least
 
 
 @np.errstate(over="ignore")  # exp overflows to infinity, and 1 / infinity is the right answer
@@ -19,35 +20,41 @@ def _sigmoid(z: Array) -> Any:
 
 
 sigmoid = Op("sigmoid", _sigmoid, lambda g, y, z: g * (y * (1 - y)), formula="σ({0})")
-tanh = Op("tanh", np.tanh, lambda g, y, z: g * (1 - y**2), formula="tanh({0})")
+tanh = Op("tanh", np.tanh, lambda g, y, z: g * (1 - np.square(y)), formula="tanh({0})")
 
 
 def _relu(z: Array) -> Any:
-    return np.maximum(z, 0)
+    return at_least(z, 0)
 
 
 relu = Op("relu", _relu, lambda g, y, z: g * (z > 0), formula="relu({0})")
 
 
 def _leaky_relu(z: Array, slope: float) -> Any:
-    return np.maximum(z, 0) + slope * np.minimum(z, 0)
+    return np.maximum(z, slope * z) if 0 < slope < 1 else np.where(z > 0, z, slope * z)
 
 
+def _leaky_step(z: Array, slope: float) -> Any:
+    positive = np.greater(z, 0).astype(np.result_type(z.dtype, 1.0))
+    return at_least(positive, slope) if 0 <= slope <= 1 else positive + slope * (1 - positive)
+
+
+leaky_step = Op("leaky_step", _leaky_step, formula="where({0} > 0, 1, {slope})")
 leaky_relu_op = Op(
     "leaky_relu",
     _leaky_relu,
-    lambda g, y, z, slope: g * ((z > 0) + slope * astype(z <= 0, z.dtype)),
+    lambda g, y, z, slope: g * leaky_step(z, slope=slope),
     formula="leaky_relu({0})",
 )
 
 
 def leaky_relu(z: Value, negative_slope: float = 0.01) -> Value:
     """`z` where it is positive, and `negative_slope * z` elsewhere."""
-    return leaky_relu_op(z, slope=float(negative_slope))
+    return leaky_relu_op(shaped(z), slope=float(negative_slope))
 
 
 def _softplus(z: Array) -> Any:
-    return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))  # ln(1 + eᶻ) without overflow
+    return at_least(z, 0) + np.log1p(np.exp(-np.abs(z)))  # ln(1 + eᶻ) without overflow
 
 
 softplus = Op("softplus", _softplus, lambda g, y, z: g * sigmoid(z), formula="softplus({0})")
@@ -81,7 +88,7 @@ def _log_softmax(z: Array, axis: Shape) -> Any:
 softmax_op = Op(
     "softmax",
     _softmax,
-    lambda g, y, z, axis: y * (g - sum_op(g * y, axis=axis, keepdims=True)),
+    lambda g, y, z, axis: y * (g - inner(g, y, axis=axis)),
     formula="softmax({0})",
 )
 log_softmax_op = Op(

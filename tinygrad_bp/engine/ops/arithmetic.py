@@ -7,10 +7,11 @@ import numpy as np
 from tinygrad_bp.engine.arrays import Array
 from tinygrad_bp.engine.op import Op, Rule, Value
 from tinygrad_bp.engine.ops.logic import BROADCAST, sign, where
+from tinygrad_bp.engine.ops.shortcuts import to_the_power
 
 
 def _keep_zero(share: Array, g: Array) -> Array:
-    if not np.isnan(np.add.reduce(share, None)):
+    if not np.count_nonzero(share != share):
         return share
     return np.where((g == 0) & np.isnan(share), 0, share)
 
@@ -73,13 +74,13 @@ divide = Op(
 def _power_base_rule(g: Value, y: Value, x: Value, p: Value) -> Value:
     # x⁰ is flat even at x = 0, where p·xᵖ⁻¹ would be 0 × ∞.
     if isinstance(p, int | float):
-        return g * (p * x ** (p - 1)) if p else g * 0
+        return g * (p * (x if p == 2 else power(x, p - 1))) if p else g * 0
     return g * (p * x ** where((p == 0) & (x == 0), p, p - 1))
 
 
-power = Op(
+power: Op = Op(
     "power",
-    operator.pow,
+    to_the_power,
     singular(_power_base_rule),
     singular(lambda g, y, x, p: g * (y * log(x + (x == 0)))),  # 0ᵖ is flat in p
     formula="{0}^{1}",

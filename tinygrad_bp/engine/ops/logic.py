@@ -1,6 +1,7 @@
 """Comparisons and choices. A comparison gives a mask, which has no gradient."""
 
 import operator
+from typing import Any
 
 import numpy as np
 
@@ -63,8 +64,15 @@ def clip(
     return x if max is None else minimum(x, max)
 
 
+def _within(x: Array, low: float, high: float) -> Any:
+    return np.logical_not((x < low) | (x > high))  # a NaN passes, to spread as NaNs do
+
+
+within = Op("within", _within, formula="[{low} ≤ {0} ≤ {high}]")
+
+
 def _require(ok: Array, values: Array, message: str) -> bool:
-    if not np.all(ok):
+    if np.count_nonzero(ok) < ok.size:
         raise ValueError(f"{message}, but one is {np.asarray(values)[~ok].flat[0]:g}.")
     return True
 

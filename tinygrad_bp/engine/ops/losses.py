@@ -10,10 +10,17 @@ import numpy as np
 
 from tinygrad_bp.engine.arrays import Array
 from tinygrad_bp.engine.op import Op, Value
-from tinygrad_bp.engine.ops.activations import _log_softmax, log_softmax, sigmoid, softmax_op
+from tinygrad_bp.engine.ops.activations import (
+    _log_softmax,
+    _shifted,
+    log_softmax,
+    sigmoid,
+    softmax_op,
+)
 from tinygrad_bp.engine.ops.arithmetic import log
-from tinygrad_bp.engine.ops.logic import clip, maximum, sign
+from tinygrad_bp.engine.ops.logic import sign
 from tinygrad_bp.engine.ops.reductions import sum
+from tinygrad_bp.engine.ops.shortcuts import at_least, at_most, masked_total
 
 
 def _half_sse(y: Array, t: Array) -> Any:
@@ -57,15 +64,20 @@ l1 = Op(
 
 def _huber(y: Array, t: Array, delta: float) -> Any:
     error = np.abs(t - y)
-    near = np.minimum(error, delta)
+    near = at_most(error, delta)
     return np.add.reduce(near * (error - 0.5 * near), axis=None) / y.size
 
 
+def _limit(x: Array, size: float) -> Any:
+    return x.clip(-size, size)
+
+
+limit = Op("limit", _limit, lambda g, y, x, size: g * (x == y), formula="clip({0}, ±{size})")
 huber = Op(
     "huber",
     _huber,
-    lambda g, E, y, t, delta: g / y.size * clip(y - t, -delta, delta),
-    lambda g, E, y, t, delta: g / y.size * clip(t - y, -delta, delta),
+    lambda g, E, y, t, delta: g / y.size * limit(y - t, size=delta),
+    lambda g, E, y, t, delta: g / y.size * limit(t - y, size=delta),
     formula="huber({0}, {1})",
 )
 
@@ -75,9 +87,13 @@ def _rows(z: Value) -> int:
 
 
 def _cross_entropy(z: Array, t: Array) -> Any:
-    # A class that is ruled out has a logit of −∞ and a target of 0, and must add nothing.
-    log_p = np.where(t == 0, 0, _log_softmax(z, (z.ndim - 1,)))
-    return (0 - np.add.reduce(t * log_p, axis=None)) / _rows(z)
+    shifted = _shifted(z, (z.ndim - 1,))
+    log_totals = np.log(np.add.reduce(np.exp(shifted), axis=-1))
+    return (np.add.reduce(log_totals, axis=None) - masked_total(shifted, t)) / _rows(z)
+
+
+def _soft_cross_entropy(z: Array, t: Array) -> Any:
+    return (0 - masked_total(_log_softmax(z, (z.ndim - 1,)), t)) / _rows(z)
 
 
 cross_entropy = Op(  # t is one-hot
@@ -88,7 +104,7 @@ cross_entropy = Op(  # t is one-hot
 )
 soft_cross_entropy = Op(  # t is any weighting of the classes
     "soft_cross_entropy",
-    _cross_entropy,
+    _soft_cross_entropy,
     lambda g, E, z, t: g / _rows(z) * (softmax_op(z, axis=(z.ndim - 1,)) * sum(t, -1, True) - t),
     lambda g, E, z, t: -g / _rows(z) * log_softmax(z),
     formula="CE({0}, {1})",
@@ -98,12 +114,12 @@ soft_cross_entropy = Op(  # t is any weighting of the classes
 @np.errstate(divide="ignore")
 def _binary_cross_entropy(p: Array, t: Array) -> Any:
     # A certain, wrong answer costs 100 and not infinity, as in PyTorch.
-    log_p, log_q = np.maximum(np.log(p), -100), np.maximum(np.log1p(-p), -100)
+    log_p, log_q = at_least(np.log(p), -100), at_least(np.log1p(-p), -100)
     return (0 - np.add.reduce(t * log_p + (1 - t) * log_q, axis=None)) / p.size
 
 
 def _above_zero(p: Value) -> Value:
-    return maximum(p, max(math.exp(-100), float(np.finfo(p.dtype).tiny)))
+    return np.maximum(p, 1.2e-38 if p.dtype == np.float32 else math.exp(-100))  # 1 / p stays finite
 
 
 binary_cross_entropy = Op(
@@ -117,7 +133,7 @@ binary_cross_entropy = Op(
 
 def _logit_cross_entropy(z: Array, t: Array) -> Any:
     near_zero = np.log1p(np.exp(-np.abs(z)))  # added last, so that a tiny loss is not rounded away
-    return np.add.reduce(np.maximum(z, 0) - t * z + near_zero, axis=None) / z.size
+    return np.add.reduce(at_least(z, 0) - t * z + near_zero, axis=None) / z.size
 
 
 logit_cross_entropy = Op(

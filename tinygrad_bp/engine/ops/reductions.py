@@ -8,8 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygrad_bp.engine.arrays import Array
 from tinygrad_bp.engine.op import Op, Value
-from tinygrad_bp.engine.ops.arithmetic import sqrt
-from tinygrad_bp.engine.ops.shapes import Axes, Shape, astype, broadcast_op, ravel, shaped
+from tinygrad_bp.engine.ops.shapes import Axes, Shape, broadcast_op, ravel, shaped
+from tinygrad_bp.engine.ops.shortcuts import running_total, sum_of_products
 
 
 def reduce(op: Op, x: Value, axis: Axes, keepdims: bool, **params: Any) -> Value:
@@ -32,7 +32,7 @@ def restore(reduced: Value, x: Value, axis: Shape) -> Value:
 
 
 def _count(x: Value, axis: Shape) -> int:
-    return math.prod([x.shape[i] for i in axis])
+    return math.prod(map(x.shape.__getitem__, axis))
 
 
 def _sum(x: Array, axis: Shape, keepdims: Any) -> Any:
@@ -49,6 +49,15 @@ sum_op = Op("sum", _sum, _sum_rule, formula="Σ {0}")
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """Add up over `axis`, or over everything."""
     return reduce(sum_op, x, axis, keepdims)
+
+
+inner = Op(  # Σ a ⊙ b of two arrays of one shape, keeping the axes
+    "inner",
+    sum_of_products,
+    lambda g, y, a, b, axis: g * b,
+    lambda g, y, a, b, axis: g * a,
+    formula="Σ ({0} ⊙ {1})",
+)
 
 
 def _mean(x: Array, axis: Shape, keepdims: Any) -> Any:
@@ -78,8 +87,8 @@ def _min(x: Array, axis: Shape, keepdims: Any) -> Any:
 
 @np.errstate(all="ignore")  # a NaN equals nothing, so it has no winner and its gradient is NaN
 def _winners_rule(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
-    winners = astype(x == restore(y, x, axis), x.dtype)
-    return winners * (restore(g, x, axis) / sum_op(winners, axis=axis, keepdims=True))
+    winners = (x == restore(y, x, axis)).astype(x.dtype)
+    return winners * (restore(g, x, axis) / np.add.reduce(winners, axis=axis, keepdims=True))
 
 
 max_op = Op("max", _max, _winners_rule, formula="max({0})")
@@ -97,7 +106,9 @@ def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
 
 def _var(x: Array, axis: Shape, keepdims: bool, ddof: int) -> Any:
-    return _sum(np.square(x - _mean(x, axis, True)), axis, keepdims) / (_count(x, axis) - ddof)
+    centred = x - _mean(x, axis, True)
+    squares = sum_of_products(centred, centred, axis)
+    return (squares if keepdims else squares.squeeze(axis)) / (_count(x, axis) - ddof)
 
 
 def _var_rule(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool, ddof: int) -> Value:
@@ -131,13 +142,13 @@ def std(x: Value, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -
 
 def _standardize(x: Array, axis: Shape, eps: float) -> Any:
     centred = x - _mean(x, axis, True)
-    return centred * (1 / np.sqrt(_mean(np.square(centred), axis, True) + eps))
+    return centred * (1 / np.sqrt(sum_of_products(centred, centred, axis) / _count(x, axis) + eps))
 
 
 def _standardize_rule(g: Value, y: Value, x: Value, axis: Shape, eps: float) -> Value:
-    spread = sqrt(var_op(x, axis=axis, keepdims=True, ddof=0) + eps)
+    spread = np.sqrt(var_op(x, axis=axis, keepdims=True, ddof=0) + eps)
     through_mean = mean_op(g, axis=axis, keepdims=True)
-    through_spread = y * mean_op(g * y, axis=axis, keepdims=True)
+    through_spread = y * (inner(g, y, axis=axis) / _count(x, axis))
     return (g - through_mean - through_spread) * (1 / spread)
 
 
@@ -145,7 +156,9 @@ standardize = Op("standardize", _standardize, _standardize_rule, formula="standa
 
 
 def _cumsum(x: Array, axis: int, reverse: bool) -> Any:
-    return np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+    if reverse:
+        return np.flip(running_total(np.flip(x, axis), axis), axis)
+    return running_total(x, axis)
 
 
 cumsum_op: Op = Op(

@@ -44,7 +44,7 @@ def astype(x: Value, dtype: DTypeLike) -> Value:
     x, dtype = shaped(x), np.dtype(dtype)
     if x.dtype == dtype:
         return x
-    return (cast_op if dtype.kind == "f" else truncate_op)(x, dtype=dtype.name)
+    return (cast_op if dtype.kind == "f" else truncate_op)(x, dtype=dtype.type.__name__)
 
 
 def _reshape(x: Array, shape: Shape) -> Array:

@@ -1,0 +1,57 @@
+"""Ways round numpy's slow spots. Each function means what its last line says."""
+
+from typing import Any
+
+import numpy as np
+
+# glibc returns freed memory to the system, so every step would fault its arrays in anew. Once it
+# has seen one large block freed (32 MiB at most), it keeps smaller ones for reuse.
+np.empty(31 << 20, np.uint8)
+
+
+def _is_large(x: Any) -> bool:
+    return type(x) is np.ndarray and x.size > 4096 and x.dtype.kind == "f"
+
+
+def at_least(x: Any, floor: float) -> Any:
+    if _is_large(x):
+        return x.clip(floor, np.inf)
+    return np.maximum(x, floor)
+
+
+def at_most(x: Any, ceiling: float) -> Any:
+    if _is_large(x):
+        return x.clip(-np.inf, ceiling)
+    return np.minimum(x, ceiling)
+
+
+def to_the_power(x: Any, p: Any) -> Any:
+    if _is_large(x) and isinstance(p, int | float) and p in range(3, 9):
+        half = np.square(to_the_power(x, int(p) // 2) if p > 3 else x)
+        return half * x if p % 2 else half
+    return x**p
+
+
+def sum_of_products(a: Any, b: Any, axis: tuple[int, ...]) -> Any:
+    if _is_large(a) and type(b) is np.ndarray and a.shape == b.shape and len(axis) == 1:
+        axes = list(range(a.ndim))
+        kept = [i for i in axes if i not in axis]
+        if a.shape[axis[0]] < 20_000:  # einsum adds one by one, which rounds long rows badly
+            return np.expand_dims(np.einsum(a, axes, b, axes, kept), axis)
+    return np.add.reduce(a * b, axis=axis, keepdims=True)
+
+
+def masked_total(x: Any, weights: Any) -> Any:
+    """A weight of 0 leaves its number out, even the −∞ of a class that is ruled out."""
+    if type(x) is type(weights) is np.ndarray and np.isfinite(total := np.vdot(x, weights)):
+        return total
+    return np.add.reduce(weights * np.where(weights == 0, 0, x), axis=None)
+
+
+def running_total(x: Any, axis: int) -> Any:
+    if _is_large(x) and axis % x.ndim == 0 and x[0].size >= 128:
+        totals = x.copy()
+        for row in range(1, len(x)):
+            totals[row] += totals[row - 1]
+        return totals
+    return x.cumsum(axis)

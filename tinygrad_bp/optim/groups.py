@@ -1,0 +1,71 @@
+"""Updating many parameters as one vector.
+
+An update works element by element, so where an element sits makes no difference to its result.
+It does to the time: numpy costs about as much for ten numbers as for a thousand, and a million at
+once overflow the cache. So small parameters are joined, and large ones are taken in blocks.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.engine import Array, Tensor
+
+BLOCK = 1 << 15
+
+Slots = tuple[Array, ...]
+
+
+class Group:
+    """Parameters of one dtype and one step count, with each of their slots as one vector."""
+
+    def __init__(self, places: list[int], params: Sequence[Tensor], state: Sequence[Slots]) -> None:
+        self.places, self.params = places, [params[i] for i in places]
+        ends = pairwise(accumulate([p.size for p in self.params], initial=0))
+        self.parts = [(p, slice(*end), p.shape) for p, end in zip(self.params, ends, strict=True)]
+        self.slots = tuple(map(_joined, zip(*[state[i] for i in places], strict=True)))
+        self.w: Array  # the weights as the last update left them, while they still are `views`
+        self.views: list[Array] = []
+
+    def updated(self, update: Callable[..., Any], rates: Any) -> Any:
+        """The new weights and slots, as vectors. Nothing changes yet."""
+        values, g = [p._value for p in self.params], _joined([p._grad for p in self.params])
+        w = self.w if self.views and all(map(is_, values, self.views)) else _joined(values)
+        if w.size <= BLOCK:
+            return update(w, g, rates, *self.slots)
+        new = [np.empty_like(w) for _ in (w, *self.slots)]
+        for start in range(0, w.size, BLOCK):
+            block = slice(start, start + BLOCK)
+            results = update(w[block], g[block], rates, *[slot[block] for slot in self.slots])
+            for vector, result in zip(new, results, strict=True):
+                vector[block] = result
+        return new
+
+    def adopt(self, w: Array, *slots: Array) -> None:
+        for p, part, shape in self.parts:
+            p._value, p._lent = w[part].reshape(shape), False
+        self.w, self.slots, self.views = w, slots, [p._value for p in self.params]
+
+    def split_into(self, state: list[Slots]) -> None:
+        for i, (_, part, shape) in zip(self.places, self.parts, strict=True):
+            state[i] = tuple([slot[part].reshape(shape) for slot in self.slots])
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    if len(arrays) == 1 and arrays[0].size > BLOCK:  # read in blocks, so it need not be copied
+        return arrays[0].ravel()
+    return np.concatenate(arrays, axis=None)
+
+
+def grouped(
+    places: list[int], params: Sequence[Tensor], steps: list[int], state: Sequence[Slots]
+) -> list[Group]:
+    """Sort the parameters at `places` into groups. A large one has a group to itself."""
+    members: dict[Any, list[int]] = {}
+    for i in places:
+        key = i if params[i].size > BLOCK else (params[i].dtype, steps[i])
+        members.setdefault(key, []).append(i)
+    return [Group(group, params, state) for group in members.values()]
