@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,6 +34,10 @@ class Var:
     def kind(self) -> str:
         """The name of the op, if it is one of the library's own."""
         return self.op.name if self.op and self.op.builtin else ""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def sources(self) -> list[Var]:

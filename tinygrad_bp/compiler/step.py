@@ -114,6 +114,14 @@ class Step:
     def _compile(self, x: Array, t: Array) -> Runner:
         traced = trace(self._model, self._loss, self._optimizer, x, t)
         traced.program = simplify(traced.program)
+        if self._backend != "numpy":
+            from tinygrad_bp.compiler import native  # only now, because it needs llvmlite
+
+            try:
+                return native.NativeRunner(traced)
+            except native.Unsupported:
+                if self._backend == "native":
+                    raise
         return Runner(traced)
 
     def _is_summed(self, output: Any, t: Array) -> bool:

@@ -29,8 +29,12 @@ class Tracer(Observer):
 
     def declare(self, array: Array, **fields: Any) -> Var:
         var = Var(array.shape, array.dtype, stage=self.stage, **fields)
-        self._vars[id(array)] = var, array
+        self.alias(array, var)
         return var
+
+    def alias(self, array: Array, var: Var) -> Array:
+        self._vars[id(array)] = var, array
+        return array
 
     def knows(self, array: Array) -> bool:
         return id(array) in self._vars
@@ -45,9 +49,9 @@ class Tracer(Observer):
         self.declare(tensor._value, name=name)
         return tensor
 
-    def forward(self, node: Node) -> None:
+    def line(self, node: Node) -> Var:
         args = tuple([self.var(x) if isinstance(x, np.ndarray) else x for x in node.values])
-        self.lines.append(self.declare(node.result, op=node.op, args=args, params=node.params))
+        return self.declare(node.result, op=node.op, args=args, params=node.params)
 
     def read(self) -> None:
         raise TraceError(
@@ -88,7 +92,7 @@ class StepTracer(Tracer):
             node.values[position] = x._value  # type: ignore[index]
             if x.name:
                 _name(self.var(x), x.name)
-        super().forward(node)
+        self.lines.append(self.line(node))
         if self.stage == "forward":
             self._name_as_in_a_textbook(self.lines[-1], node.scope and node.scope[0])
 

@@ -12,7 +12,8 @@ from tinygrad_bp.engine import Array, Tensor
 from tinygrad_bp.nn import Module
 from tinygrad_bp.optim import Optimizer
 
-_PROGRAM_INPUTS = ("_lr", "steps", "state")  # what an optimiser may change without a new trace
+# What an optimiser may change without a new trace, because a program takes it as input.
+_PROGRAM_INPUTS = ("_lr", "steps", "_state", "_groups", "_grouped")
 _DEPTH = 2  # how far to follow objects that are not Modules, which could lead anywhere
 _is_tracked = attrgetter("requires_grad")
 

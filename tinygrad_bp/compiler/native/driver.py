@@ -1,0 +1,122 @@
+"""The loop over batches and epochs, in machine code. One serves every compiled step."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+from tinygrad_bp.compiler.native import jit
+
+PAUSED, STOPPED, REFUSED = range(3)  # why the loop has returned
+_TYPES = {"ptr": ctypes.c_void_p, "i64": ctypes.c_int64, "double": ctypes.c_double}
+
+
+def _structure(name: str, **fields: str) -> tuple[Any, str]:
+    """A C structure, and the code that loads each field of `%name` into a register of its name."""
+    members = [(field, _TYPES[kind]) for field, kind in fields.items()]
+    loads = [
+        f"%{field}.at = getelementptr i64, ptr %{name}, i64 {i}\n"
+        f"%{field} = load {kind}, ptr %{field}.at"
+        for i, (field, kind) in enumerate(fields.items())
+    ]
+    return type(name, (ctypes.Structure,), {"_fields_": members}), "\n".join(loads)
+
+
+# A compiled step, and where it wants its batch.
+Slot, _LOAD_SLOT = _structure(
+    "slot", step="ptr", scratch="ptr", x="ptr", t="ptr", count="i64", weight="double"
+)
+# `order` has a row of row numbers per epoch, or is null. `done` counts steps, up to `until`.
+Job, _LOAD_JOB = _structure(
+    "job",
+    full="ptr", last="ptr", state="ptr", board="ptr", X="ptr", T="ptr", x_bytes="i64",
+    t_bytes="i64", rows="i64", goal="double", order="ptr", losses="ptr", epoch="i64", row="i64",
+    done="i64", until="i64",
+)  # fmt: skip
+
+_CODE = f"""
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+
+; Copy `count` rows from place `first` on, in the given order if there is one.
+define internal void @fetch(ptr %to, ptr %all, i64 %bytes, ptr %order, i64 %first, i64 %count) {{
+start:
+  %plain = icmp eq ptr %order, null
+  br i1 %plain, label %together, label %gather
+together:
+  %skip = mul i64 %first, %bytes
+  %from = getelementptr i8, ptr %all, i64 %skip
+  %length = mul i64 %count, %bytes
+  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %length, i1 false)
+  ret void
+gather:
+  %i = phi i64 [0, %start], [%next, %gather]
+  %target = phi ptr [%to, %start], [%beyond, %gather]
+  %place = add i64 %first, %i
+  %number.at = getelementptr i64, ptr %order, i64 %place
+  %number = load i64, ptr %number.at
+  %offset = mul i64 %number, %bytes
+  %source = getelementptr i8, ptr %all, i64 %offset
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 %bytes, i1 false)
+  %beyond = getelementptr i8, ptr %target, i64 %bytes
+  %next = add i64 %i, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %gather, label %end
+end:
+  ret void
+}}
+
+define i32 @run(ptr %job) {{
+  br label %batch
+batch:
+  {_LOAD_JOB}
+  %more = icmp slt i64 %done, %until
+  br i1 %more, label %train, label %paused
+train:
+  %size.at = getelementptr i64, ptr %full, i64 4
+  %size = load i64, ptr %size.at
+  %next_row = add i64 %row, %size
+  %is_last = icmp sge i64 %next_row, %rows
+  %slot = select i1 %is_last, ptr %last, ptr %full
+  {_LOAD_SLOT}
+  %shuffled = icmp ne ptr %order, null
+  %earlier = mul i64 %epoch, %rows
+  %skipped = select i1 %shuffled, i64 %earlier, i64 0
+  %first = add i64 %skipped, %row
+  call void @fetch(ptr %x, ptr %X, i64 %x_bytes, ptr %order, i64 %first, i64 %count)
+  call void @fetch(ptr %t, ptr %T, i64 %t_bytes, ptr %order, i64 %first, i64 %count)
+  %status = call i8 %step(ptr %state, ptr %scratch, ptr %board)
+  %accepted = icmp ne i8 %status, 0
+  br i1 %accepted, label %record, label %refused
+record:
+  %next_done = add i64 %done, 1
+  store i64 %next_done, ptr %done.at
+  store i64 %next_row, ptr %row.at
+  %loss = load double, ptr %scratch
+  %share = fmul double %loss, %weight
+  %total.at = getelementptr double, ptr %losses, i64 %epoch
+  %so_far = load double, ptr %total.at
+  %total = fadd double %so_far, %share
+  store double %total, ptr %total.at
+  br i1 %is_last, label %end_epoch, label %batch
+end_epoch:
+  %next_epoch = add i64 %epoch, 1
+  store i64 %next_epoch, ptr %epoch.at
+  store i64 0, ptr %row.at
+  %short_of_goal = fcmp ogt double %total, %goal
+  %finite = fcmp olt double %total, 0x7FF0000000000000
+  %go_on = and i1 %short_of_goal, %finite
+  br i1 %go_on, label %batch, label %stopped
+paused:
+  ret i32 {PAUSED}
+stopped:
+  ret i32 {STOPPED}
+refused:
+  ret i32 {REFUSED}
+}}
+"""
+_library = cache(lambda: jit.Library(_CODE))
+
+
+@cache
+def driver() -> Any:
+    """`run(job)`. Like every call through ctypes, it releases the GIL."""
+    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(Job))(_library().address("run"))

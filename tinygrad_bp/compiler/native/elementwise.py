@@ -1,0 +1,157 @@
+"""Each elementwise primitive on vectors. NaN and infinity come out as they do in numpy."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.compiler.native.ir import BOOL, Function, Vector
+from tinygrad_bp.compiler.program import Var
+from tinygrad_bp.engine.ops.noise import stirred
+
+# ln 2 in two parts. The first is so short that its multiples are exact.
+_LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094172321e-06
+
+
+def _polynomial(x: Vector, coefficients: Sequence[Any]) -> Vector:
+    """Lowest power first. Estrin's scheme works in pairs, so few steps wait for each other."""
+    terms = [x.alike(c) for c in coefficients]
+    while len(terms) > 1:
+        pairs = [high.fma(x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms = pairs + terms[2 * len(pairs) :]
+        x = x * x
+    return terms[0]
+
+
+def _bits(x: Vector) -> Vector:
+    return x.view(f"i{x.dtype.itemsize}")
+
+
+def _power_of_two(n: Vector, dtype: Any) -> Vector:
+    info = np.finfo(dtype)
+    return ((n + (info.maxexp - 1)) << info.nmant).view(dtype)
+
+
+def _split_exp(x: Vector) -> tuple[Vector, Vector]:
+    """A whole number n and a small q for which exp(x) = 2ⁿ (1 + q)."""
+    rounder = x.alike(1.5 * 2.0 ** np.finfo(x.dtype).nmant)  # adding it leaves n in the low bits
+    shifted = x.fma(1 / math.log(2), rounder)
+    n = shifted - rounder
+    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    degree = 13 if x.dtype == np.float64 else 7
+    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, degree + 1)])
+    return _bits(shifted) - _bits(rounder), series.fma(r * r, r)
+
+
+def exp(x: Vector) -> Vector:
+    limit = 750 if x.dtype == np.float64 else 105  # beyond it the result is 0 or infinity anyway
+    n, q = _split_exp(minimum(maximum(x, -limit), limit))
+    half = n >> 1  # 2ⁿ itself may be out of range, where its two halves are not
+    scale = _power_of_two(half, x.dtype)
+    return q.fma(scale, scale) * _power_of_two(n - half, x.dtype)
+
+
+def tanh(x: Vector) -> Vector:
+    n, q = _split_exp(minimum(2 * x.call("fabs"), 40))
+    scale = _power_of_two(n, x.dtype)
+    grown = q.fma(scale, scale - 1)  # exp(2|x|) − 1, with all its digits near 0
+    return (grown / (grown + 2)).call("copysign", x)
+
+
+def log(x: Vector) -> Vector:
+    info = np.finfo(x.dtype)
+    tiny = x < info.tiny
+    bits = _bits(tiny.choose(x * 2.0**info.nmant, x))
+    # x = 2ⁿ m with m between √½ and √2, and ln m = 2 artanh((m − 1) / (m + 1)).
+    n = (bits - _bits(x.alike(math.sqrt(0.5)))) >> info.nmant
+    m = (bits - (n << info.nmant)).view(x.dtype)
+    s = (m - 1) / (m + 1)
+    series = _polynomial(s * s, [2 / k for k in range(1, 23 if info.bits == 64 else 11, 2)])
+    result = tiny.choose(n - info.nmant, n).astype(x.dtype).fma(math.log(2), s * series)
+    special = x.equal(0).choose(-math.inf, (x < 0).choose(math.nan, x))
+    return ((x > 0) & (x < math.inf)).choose(result, special)
+
+
+def log1p(x: Vector) -> Vector:
+    u = x + 1
+    lost = (x - (u - 1)) / u  # what rounding 1 + x took from its logarithm
+    return log(u) + lost.equal(lost).choose(lost, 0)
+
+
+def maximum(a: Vector, b: Any) -> Vector:
+    b = a.alike(b)
+    return b.not_equal(b).choose(b, (a < b).choose(b, a))
+
+
+def minimum(a: Vector, b: Any) -> Vector:
+    b = a.alike(b)
+    return b.not_equal(b).choose(b, (b < a).choose(b, a))
+
+
+def _sign(x: Vector) -> Vector:
+    return (x > 0).choose(1, (x < 0).choose(-x.alike(1), x))
+
+
+def _same(x: Vector) -> Vector:
+    return x
+
+
+_COMPARISONS: dict[str, Callable[..., Vector]] = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": Vector.equal,
+    "not_equal": Vector.not_equal,
+}
+REAL: dict[str, Callable[..., Vector]] = {
+    "divide": operator.truediv,
+    "power": lambda x, p: x.call("pow", p),
+    "exp": exp,
+    "tanh": tanh,
+    "log": log,
+    "log1p": log1p,
+    "sqrt": lambda x: x.call("sqrt"),
+    "sin": lambda x: x.call("sin"),
+    "cos": lambda x: x.call("cos"),
+    "arctan": lambda x: x.call("atan"),
+}
+ELEMENTWISE: dict[str, Callable[..., Vector]] = {
+    "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "square": lambda x: x * x,
+    "abs": lambda x: x.call("fabs") if x.dtype.kind == "f" else (x < 0).choose(-x, x),
+    "sign": _sign,
+    "maximum": maximum,
+    "minimum": minimum,
+    "where": Vector.choose,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_not": lambda x: x ^ True,
+    "random_mask": lambda place, below: stirred(place) < below,
+    **dict.fromkeys(("identity", "cast", "truncate", "broadcast_to"), _same),
+    **_COMPARISONS,
+    **REAL,
+}
+
+
+def operand_dtypes(line: Var) -> list[np.dtype[Any]]:
+    """What numpy converts each argument of an elementwise line to."""
+    if line.kind == "where":
+        return [BOOL, line.dtype, line.dtype]
+    if line.kind in _COMPARISONS or line.kind == "random_mask":
+        return [np.result_type(*[getattr(arg, "dtype", arg) for arg in line.args])] * 2
+    return [line.dtype] * len(line.args)
+
+
+def evaluate(f: Function, line: Var, args: Sequence[Any], lanes: int) -> Vector:
+    """Write `line`, given a Vector or a Python number for each of its arguments."""
+    operands = [
+        x.astype(dtype) if isinstance(x, Vector) else f.constant(x, dtype, lanes)
+        for x, dtype in zip(args, operand_dtypes(line), strict=True)
+    ]
+    return ELEMENTWISE[line.kind](*operands)

@@ -1,0 +1,198 @@
+"""Writes LLVM's language as text: vectors that have Python's operators, and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.compiler.native import jit
+
+DType = np.dtype[Any]
+Index = int | str  # a number, or the register that holds one
+BOOL, BYTE = np.dtype(bool), np.dtype(np.uint8)
+
+
+def _element(dtype: DType) -> str:
+    return {"f": "float", "d": "double", "?": "i1"}.get(dtype.char) or f"i{8 * dtype.itemsize}"
+
+
+def lanes_for(dtype: DType, count: int) -> int:
+    """The width of the register for `count` numbers: a power of two, and at most a full one."""
+    return min(jit.VECTOR_BYTES // dtype.itemsize, 1 << (count - 1).bit_length())
+
+
+def _arithmetic(real: str, signed: str, unsigned: str = "") -> Callable[[Vector, Any], Vector]:
+    def operator(self: Vector, other: Any) -> Vector:
+        code = {"f": real, "i": signed}.get(self.dtype.kind, unsigned or signed)
+        dtype = BOOL if "cmp" in code else self.dtype
+        return self.like(f"{code} {self}, {self.alike(other).name}", dtype)
+
+    return operator
+
+
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """A register of `lanes` numbers. Each operation on it adds an instruction to `function`."""
+
+    function: Function
+    name: str
+    dtype: DType
+    lanes: int
+
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __truediv__ = _arithmetic("fsub", "sub"), _arithmetic("fdiv", "")
+    __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
+    __lt__ = _arithmetic("fcmp olt", "icmp slt", "icmp ult")
+    __le__ = _arithmetic("fcmp ole", "icmp sle", "icmp ule")
+    equal, not_equal = _arithmetic("fcmp oeq", "icmp eq"), _arithmetic("fcmp une", "icmp ne")
+
+    def __gt__(self, other: Any) -> Vector:
+        return self.alike(other) < self
+
+    def __ge__(self, other: Any) -> Vector:
+        return self.alike(other) <= self
+
+    def __neg__(self) -> Vector:
+        return self.like(f"fneg {self}") if self.dtype.kind == "f" else self.alike(0) - self
+
+    @property
+    def type(self) -> str:
+        return f"<{self.lanes} x {_element(self.dtype)}>"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, instruction: str, dtype: DType | None = None) -> Vector:
+        dtype = self.dtype if dtype is None else dtype
+        return Vector(self.function, self.function.value(instruction), dtype, self.lanes)
+
+    def alike(self, x: Any) -> Vector:
+        return x if isinstance(x, Vector) else self.function.constant(x, self.dtype, self.lanes)
+
+    def call(self, intrinsic: str, *others: Any) -> Vector:
+        """One of LLVM's own functions of real numbers."""
+        head = f"{self.type} @llvm.{intrinsic}.v{self.lanes}f{8 * self.dtype.itemsize}"
+        args = [self, *map(self.alike, others)]
+        self.function.declarations.add(f"declare {head}({', '.join(x.type for x in args)})")
+        return self.like(f"call {head}({', '.join(map(str, args))})")
+
+    def fma(self, factor: Any, term: Any) -> Vector:
+        return self.call("fmuladd", factor, term)
+
+    def choose(self, yes: Any, no: Any) -> Vector:
+        """`np.where`, with this vector as the mask."""
+        model = yes if isinstance(yes, Vector) else no
+        return model.like(f"select {self}, {model.alike(yes)}, {model.alike(no)}")  # type: ignore[no-any-return]
+
+    def shuffle(self, picks: Sequence[int], other: Vector | None = None) -> Vector:
+        """The lanes at `picks`, counting on into `other`."""
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        second = other or f"{self.type} poison"
+        name = self.function.value(f"shufflevector {self}, {second}, {mask}")
+        return Vector(self.function, name, self.dtype, len(picks))
+
+    def view(self, dtype: Any) -> Vector:
+        """The same bits as another dtype."""
+        dtype = np.dtype(dtype)
+        return self.like(f"bitcast {self} to <{self.lanes} x {_element(dtype)}>", dtype)
+
+    def astype(self, dtype: DType) -> Vector:
+        old, new = self.dtype, dtype
+        if old == new:
+            return self
+        if new.kind == "b":
+            return self.not_equal(0)
+        to, wider = f"<{self.lanes} x {_element(new)}>", new.itemsize > old.itemsize
+        if old.kind == "f":
+            code = ("fpext" if wider else "fptrunc") if new.kind == "f" else "fptosi"
+        elif new.kind == "f":
+            code = "sitofp" if old.kind == "i" else "uitofp"
+        elif wider or old.kind == "b":
+            code = "sext" if old.kind == "i" else "zext"
+        else:
+            code = "trunc" if new.itemsize < old.itemsize else "bitcast"
+        result = self.like(f"{code} {self} to {to}", new)
+        return result.like(f"freeze {result}") if code == "fptosi" else result  # of NaN, any number
+
+
+class Function:
+    """The body of one function, and the declarations that it needs."""
+
+    def __init__(self) -> None:
+        self.lines = ["start:"]
+        self.declarations: set[str] = set()
+        self._block = "start"
+
+    def value(self, instruction: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def constant(self, number: Any, dtype: DType, lanes: int) -> Vector:
+        with np.errstate(over="ignore"):
+            number = dtype.type(number)
+        text = f"0x{np.float64(number).view(np.uint64):016X}" if dtype.kind == "f" else int(number)
+        return Vector(self, f"splat ({_element(dtype)} {text})", dtype, lanes)
+
+    def first(self, count: int, lanes: int) -> Vector:
+        """A mask that is true in the first `count` lanes."""
+        bits = ", ".join(f"i1 {int(lane < count)}" for lane in range(lanes))
+        return Vector(self, f"<{bits}>", BOOL, lanes)
+
+    def at(self, pointer: str, index: Index, stride: int) -> str:
+        """`pointer + index * stride`, in bytes."""
+        if not index or not stride:
+            return pointer
+        step = (
+            index * stride if isinstance(index, int) else self.value(f"mul i64 {index}, {stride}")
+        )
+        return self.value(f"getelementptr i8, ptr {pointer}, i64 {step}")
+
+    def load(self, pointer: str, dtype: DType, count: int, lanes: int) -> Vector:
+        """`count` numbers in a row. They are repeated to fill any lanes to spare."""
+        if dtype == BOOL:
+            return self.load(pointer, BYTE, count, lanes).not_equal(0)
+        name = self.value(f"load <{count} x {_element(dtype)}>, ptr {pointer}, align 1")
+        vector = Vector(self, name, dtype, count)
+        if count == lanes:
+            return vector
+        return vector.shuffle([lane % count for lane in range(lanes)])
+
+    def store(self, pointer: str, vector: Vector, count: int) -> None:
+        vector = vector.astype(BYTE) if vector.dtype == BOOL else vector
+        vector = vector if count == vector.lanes else vector.shuffle(range(count))
+        self.lines.append(f"store {vector}, ptr {pointer}, align 1")
+
+    def loop(
+        self, stop: int, body: Callable[..., Any], carried: Sequence[Vector] = (), step: int = 1
+    ) -> Sequence[Vector]:
+        """`for i in range(0, stop, step): carried = body(i, *carried)`."""
+        if stop <= step:
+            return (body(0, *carried) or ()) if stop else carried
+        before, head = self._block, f"loop{len(self.lines)}"
+        self.lines += [f"br label %{head}", f"{head}:"]
+        self._block, first = head, len(self.lines)
+        i, inside = self.value(""), [vector.like("") for vector in carried]
+        results: Sequence[Vector] = body(i, *inside) or ()
+        after = self.value(f"add nuw nsw i64 {i}, {step}")
+        # Only now is it known what each value becomes on the way round.
+        merges = [("i64", 0, after)]
+        merges += [(a.type, a.name, b.name) for a, b in zip(carried, results, strict=True)]  # type: ignore[misc]
+        for line, (kind, start, end) in enumerate(merges, first):
+            self.lines[line] += f"phi {kind} [{start}, %{before}], [{end}, %{self._block}]"
+        again, self._block = self.value(f"icmp ult i64 {after}, {stop}"), f"{head}.end"
+        self.lines += [f"br i1 {again}, label %{head}, label %{self._block}", f"{self._block}:"]
+        return results
+
+    def chunks(
+        self, total: int, size: int, body: Callable[..., Any], carried: Sequence[Vector] = ()
+    ) -> Sequence[Vector]:
+        """Run `body(start, count, *carried)` on chunks of `size`, then on what is left over."""
+        whole = total - total % size
+        carried = self.loop(whole, lambda i, *rest: body(i, size, *rest), carried, size)
+        return (body(whole, total - whole, *carried) or ()) if whole < total else carried

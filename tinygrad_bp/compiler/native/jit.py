@@ -1,0 +1,32 @@
+"""The processor that we run on, and LLVM, which writes machine code for it."""
+
+import threading
+
+import llvmlite.binding as llvm
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+CPU: str = llvm.get_host_cpu_name()
+FEATURES: str = llvm.get_host_cpu_features().flatten()
+X86 = llvm.get_process_triple().startswith("x86")
+VECTOR_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
+REGISTERS = 16 if X86 and VECTOR_BYTES < 64 else 32
+
+_lock = threading.Lock()
+
+
+class Library:
+    """Machine code for the functions in `text`. It lasts as long as this object."""
+
+    def __init__(self, text: str) -> None:
+        with _lock:
+            target = llvm.Target.from_triple(llvm.get_process_triple())
+            machine = target.create_target_machine(CPU, FEATURES, opt=2, jit=True)
+            module = llvm.parse_assembly(text, llvm.create_context())
+            module.verify()
+            self._engine = llvm.create_mcjit_compiler(module, machine)
+            self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        return int(self._engine.get_function_address(function))

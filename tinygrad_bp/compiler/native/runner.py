@@ -1,0 +1,124 @@
+"""Runs a traced step as machine code."""
+
+import ctypes
+import threading
+from collections.abc import Hashable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tinygrad_bp.compiler.batches import Batches
+from tinygrad_bp.compiler.native import threads
+from tinygrad_bp.compiler.native.assemble import Code
+from tinygrad_bp.compiler.native.driver import PAUSED, REFUSED, Job, Slot, driver
+from tinygrad_bp.compiler.native.resident import Block, Resident
+from tinygrad_bp.compiler.program import Program
+from tinygrad_bp.compiler.runner import Runner, Shuffler
+from tinygrad_bp.compiler.trace import Trace
+from tinygrad_bp.engine import Array
+
+_CYCLES_PER_CALL = 30_000_000  # then Python gets a turn, and notices Ctrl-C
+_CYCLES_FOR_HELPERS = 500_000  # starting threads takes about half as long
+_ROWS_PER_ROUND = 1 << 16  # of shuffled order, drawn at one time
+_PROGRAMS_KEPT = 128
+
+_compiled: dict[Hashable, Code] = {}
+_lock = threading.Lock()
+
+
+def _code(program: Program) -> Code:
+    """Models of one structure share their machine code."""
+    cores = threads.available()
+    key = program.key(), cores
+    with _lock:
+        code = _compiled[key] = _compiled.pop(key, None) or Code(program, cores)
+        if len(_compiled) > _PROGRAMS_KEPT:
+            del _compiled[next(iter(_compiled))]
+    return code
+
+
+class NativeRunner(Runner):
+    backend = "native"
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        self._code = code = _code(trace.program)
+        self._state, self._scratch = Resident(self.binding, code.state), Block(code.scratch)
+        self._loss = ctypes.c_double.from_address(self._scratch.address.value or 0)
+        self._x, self._t = map(self._scratch.array, code.data)
+        for constant in code.constants:
+            self._scratch.array(constant)[...] = constant.value
+        self._board = threads.Board()
+        self._slot = Slot(
+            code.address, self._scratch.address, self._x.ctypes.data, self._t.ctypes.data
+        )
+
+    def step(self, x: Array, t: Array) -> float:
+        code, state = self._code, self._state.current()
+        self._x[...], self._t[...] = x, t
+        accepted = None
+        try:
+            if code.helpers and code.cycles > _CYCLES_FOR_HELPERS:
+                with threads.helpers(code.helpers) as board:
+                    accepted = code.step(state, self._scratch.address, board)
+            else:
+                accepted = code.step(state, self._scratch.address, self._board)
+        finally:
+            if accepted is not False:  # Ctrl-C is noticed as soon as the call returns
+                self.binding.count(1)
+        if not accepted:
+            self._refuse()
+        return self._loss.value
+
+    def _refuse(self) -> NoReturn:
+        """Let the numpy back end meet the same batch, because it says what is wrong with it."""
+        self.function(self._x, self._t, *self.binding.read())
+        raise ValueError("A value that the loss or a layer checks is just outside its range.")
+
+    def run(self, last: Any, batches: Batches, epochs: int, rng: Shuffler, goal: float) -> Array:
+        X, T, code = batches.X, batches.T, self._code
+        rows, per_epoch = len(X), -(-len(X) // batches.size)
+        for runner in self, last:
+            runner._slot.count = count = len(runner._x)
+            runner._slot.weight = batches.weight(count)
+        slots = ctypes.addressof(self._slot), ctypes.addressof(last._slot)
+        data = X.ctypes.data, T.ctypes.data, X.nbytes // rows, T.nbytes // rows
+        job = Job(*slots, self._state.current(), None, *data, rows, goal)
+        long = epochs * per_epoch * code.cycles > _CYCLES_FOR_HELPERS
+        rounds, status = [np.zeros(0)], PAUSED
+        try:
+            with threads.helpers(code.helpers if long else 0) as board:
+                job.board = ctypes.addressof(board)
+                while epochs and status == PAUSED:
+                    count = min(epochs, max(1, _ROWS_PER_ROUND // (1 if rng is None else rows)))
+                    status, losses = self._round(job, count, per_epoch, rng)
+                    rounds.append(losses)
+                    epochs -= count
+        finally:
+            self.binding.count(job.done)
+        if status == REFUSED:
+            (last if job.row + batches.size >= rows else self)._refuse()
+        return np.concatenate(rounds)
+
+    def _round(self, job: Any, epochs: int, per_epoch: int, rng: Shuffler) -> tuple[int, Array]:
+        """Run some epochs, with their orders drawn in advance."""
+        losses = np.zeros(epochs)
+        job.losses, job.epoch = losses.ctypes.data, 0
+        if rng is not None:
+            before, order = rng.bit_generator.state, _orders(rng, epochs, job.rows)
+            job.order = order.ctypes.data
+        end, status = job.done + epochs * per_epoch, PAUSED
+        while job.done < end and status == PAUSED:
+            job.until = min(end, job.done + 1 + _CYCLES_PER_CALL // self._code.cycles)
+            status = driver()(job)
+        if rng is not None and job.epoch < epochs:  # give back the orders that were not needed
+            rng.bit_generator.state = before
+            _orders(rng, job.epoch + (status == REFUSED), job.rows)
+        return status, losses[: job.epoch]
+
+
+def _orders(rng: np.random.Generator, epochs: int, rows: int) -> Array:
+    """What `rng.permutation(rows)` would give if it were called once for each epoch."""
+    order = np.empty((epochs, rows), np.int64)
+    order[:] = np.arange(rows)
+    return rng.permuted(order, axis=1, out=order)

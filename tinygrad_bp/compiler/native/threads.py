@@ -1,0 +1,160 @@
+"""Shares large kernels between cores.
+
+The thread that runs the step posts a kernel's parts on a board, and it and its helpers each take
+one at a time. It never waits for a helper to turn up, so a busy machine costs little.
+"""
+
+import ctypes
+import math
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from tinygrad_bp.compiler.native import jit
+from tinygrad_bp.compiler.native.elementwise import REAL
+from tinygrad_bp.compiler.native.fuse import Kernel
+from tinygrad_bp.compiler.native.lower import PRODUCTS, REDUCTIONS
+
+_CYCLES_PER_STEP, _CYCLES_PER_PART = 150_000, 1000  # less than these are not worth sharing
+_CACHE = 4 << 20  # bytes; results beyond this are far from every core alike
+_MOST_THREADS = 8
+
+Board = ctypes.c_int64 * 6  # parts not taken, parts not done, task, state, scratch, closed
+_YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
+_CODE = f"""
+declare i32 @{_YIELD}()
+
+; Do one part, if there is one. Nobody posts another task until this part is done.
+define internal i1 @take(ptr %board) {{
+  %left = load atomic i64, ptr %board monotonic, align 8
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %try, label %none
+try:
+  %ticket = atomicrmw sub ptr %board, i64 1 acquire
+  %won = icmp sgt i64 %ticket, 0
+  br i1 %won, label %work, label %none
+work:
+  %posted = getelementptr i64, ptr %board, i64 2
+  %job = load [3 x ptr], ptr %posted
+  %task = extractvalue [3 x ptr] %job, 0
+  %state = extractvalue [3 x ptr] %job, 1
+  %scratch = extractvalue [3 x ptr] %job, 2
+  call void %task(ptr %state, ptr %scratch, i64 %ticket)
+  %undone = getelementptr i64, ptr %board, i64 1
+  atomicrmw sub ptr %undone, i64 1 release
+  ret i1 true
+none:
+  ret i1 false
+}}
+
+; Take parts until the number at `flag` is 0, letting other threads run now and then.
+define internal void @work(ptr %board, ptr %flag) {{
+start:
+  br label %spin
+spin:
+  %turn = phi i64 [0, %start], [%next, %check], [0, %rest]
+  call i1 @take(ptr %board)
+  %number = load atomic i64, ptr %flag acquire, align 8
+  %finished = icmp eq i64 %number, 0
+  br i1 %finished, label %end, label %check
+check:
+  %next = add i64 %turn, 1
+  %long = icmp ugt i64 %next, 5000
+  br i1 %long, label %rest, label %spin
+rest:
+  call i32 @{_YIELD}()
+  br label %spin
+end:
+  ret void
+}}
+
+define void @share(ptr %board, [3 x ptr] %job, i64 %parts) {{
+  %undone = getelementptr i64, ptr %board, i64 1
+  %posted = getelementptr i64, ptr %board, i64 2
+  store [3 x ptr] %job, ptr %posted
+  store atomic i64 %parts, ptr %undone monotonic, align 8
+  store atomic i64 %parts, ptr %board release, align 8
+  call void @work(ptr %board, ptr %undone)
+  ret void
+}}
+
+define void @help(ptr %board) {{
+  %open = getelementptr i64, ptr %board, i64 5
+  call void @work(ptr %board, ptr %open)
+  ret void
+}}
+"""
+library = cache(lambda: jit.Library(_CODE))
+_libc = cache(lambda: ctypes.CDLL(None))
+
+
+def available() -> int:
+    """The cores that we may use. joblib and Dask limit their workers through OMP_NUM_THREADS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores or 1, int(limit) if limit.isdigit() else _MOST_THREADS, _MOST_THREADS))
+
+
+def cycles(kernel: Kernel) -> int:
+    """Roughly how long a kernel takes."""
+    vectors = math.prod(kernel.shape) * kernel.lines[-1].dtype.itemsize // jit.VECTOR_BYTES
+    if kernel.kind in PRODUCTS:
+        return vectors // 2
+    return vectors * (2 * len(kernel.accesses) + 8 * sum(x.kind in REAL for x in kernel.lines))
+
+
+def shared(kernels: list[Kernel], threads: int) -> list[list[Kernel]]:
+    """The parts of each kernel.
+
+    Moving numbers between two cores' caches can take longer than computing them. So a step is
+    shared only if it does much work for each byte, and then all of it is: rows stay with one core.
+    """
+    work = sum(map(cycles, kernels))
+    moved = sum(x.lines[-1].nbytes for x in kernels if x.kind in PRODUCTS)
+    pays = work > _CYCLES_PER_STEP and (work > moved // 2 or moved > _CACHE)
+    return [_split(kernel, threads if pays else 1) for kernel in kernels]
+
+
+def _split(kernel: Kernel, threads: int) -> list[Kernel]:
+    """Cut the outer loop, unless it is summed over. So no result depends on the number of cores."""
+    count, result = min(threads, cycles(kernel) // _CYCLES_PER_PART), kernel.accesses[-1].strides
+    if count < 2 or not result[0] or (kernel.kind in REDUCTIONS and 0 in result[:-1]):
+        return [kernel]
+    total, *inner = kernel.shape
+    grain = 16 if not inner else 4 if total > 4 else 1
+    size = grain * math.ceil(total / count / grain)
+    return [
+        kernel.moved(
+            (min(size, total - start), *inner),
+            [replace(x, offset=x.offset + start * x.strides[0]) for x in kernel.accesses],
+        )
+        for start in range(0, total, size)
+    ]
+
+
+def _send_to_another_core(helper: threading.Thread) -> None:
+    """Linux can leave a new thread on its parent's core for a second, with other cores idle."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # it is only advice
+            others = os.sched_getaffinity(0) - {_libc().sched_getcpu()}
+            os.sched_setaffinity(helper.native_id or -1, others)
+
+
+@contextmanager
+def helpers(count: int) -> Iterator[Any]:
+    """A board, with `count` threads watching it."""
+    board = Board(0, 0, 0, 0, 0, 1)
+    try:
+        for _ in range(count):
+            watch = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library().address("help"))
+            helper = threading.Thread(target=watch, args=(board,), daemon=True)
+            helper.start()
+            _send_to_another_core(helper)
+        yield board
+    finally:
+        board[5] = 0
