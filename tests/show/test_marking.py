@@ -1,0 +1,268 @@
+"""`check` against a student who back-propagates in plain numpy, with and without mistakes."""
+
+import html
+from itertools import product
+
+import numpy as np
+import pytest
+
+import tinygrad_bp as bp
+from tests.show import specimens
+from tests.show.specimens import HOSTILE, normal, tracked
+from tinygrad_bp import nn
+from tinygrad_bp.engine import topological_sort
+
+
+def sigmoid(z):
+    return 1 / (1 + np.exp(-z))
+
+
+def kinds(marking):
+    return [finding.kind for finding in marking.findings]
+
+
+def to_digits(digits):
+    return np.vectorize(lambda x: float(f"{x:.{digits}g}"))
+
+
+class Exercise:
+    def __init__(self, sizes, rows=1, seed=0, loss=nn.half_sse_loss):
+        self.net = nn.BPNetwork(sizes, rng=seed)
+        self.x = normal(rows, sizes[0], rng=seed).round(1)
+        self.t = np.random.default_rng(seed).integers(2, size=(rows, sizes[-1]))
+        self.loss = loss(self.net(self.x), self.t)
+        self.weights = [layer.weight for layer in self.net.layers]
+
+    def by_hand(self, mistake=None, at=None, rate=0.5, keep=lambda x: x):
+        """Weight gradients and δs. `keep` rounds every step; `at` is a layer, or None for all."""
+        H, Z = [self.x], []
+        for layer in self.net.layers:
+            Z.append(keep(H[-1] @ layer.weight.data + layer.bias.data))
+            H.append(keep(sigmoid(Z[-1])))
+        error, gradients, deltas = self.t - H[-1], {}, []
+        for i, weight in reversed(list(enumerate(self.weights))):
+            slip = mistake if at in (None, i) else None
+            y = {"z for y": Z[i], "σ twice": sigmoid(H[i + 1])}.get(slip, H[i + 1])
+            deltas.insert(0, keep(error * (1 if slip == "no f′" else keep(y * (1 - y)))))
+            gradients[weight] = keep(-H[i].T @ deltas[0])
+            W = weight.data - (rate * gradients[weight] if slip == "early" else 0)
+            error = keep(deltas[0] @ (W if slip == "no ᵀ" else W.T))
+        return gradients, deltas
+
+    def check(self, gradients, change=lambda x: x):
+        return bp.check(self.loss, {w: change(x) for w, x in gradients.items()})
+
+
+SHAPES = [([3, 2, 2, 1], 1), ([2, 3, 2], 4), ([3, 4, 4, 4, 3, 2], 3)]
+CASES = [Exercise(sizes, rows, seed) for (sizes, rows), seed in product(SHAPES, range(4))]
+ROUNDINGS = [lambda x: x, to_digits(3)]
+
+
+@pytest.mark.parametrize(
+    "rounding",
+    [
+        *map(to_digits, (1, 2, 3, 8)),
+        *(lambda x, n=n: x.round(n) for n in (3, 4, 6)),
+        lambda x: np.trunc(x * 1e5) / 1e5,
+        lambda x: x.round(4).astype(np.float32),
+    ],
+)
+def test_a_rounded_answer_is_right(rounding):
+    for case in CASES:
+        gradients, deltas = case.by_hand()
+        rounded = {w: rounding(x) for w, x in gradients.items()}
+        marking = bp.check(case.loss, rounded, [rounding(x) for x in deltas])
+        assert marking.ok and marking and not marking.findings, marking
+
+
+@pytest.mark.parametrize("keep", [to_digits(3), to_digits(4), lambda x: x.round(4)])
+def test_rounding_every_step_is_right(keep):
+    for case in CASES[:8]:
+        marking = bp.check(case.loss, *case.by_hand(keep=keep))
+        assert marking.ok, marking
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda x: -x, ["sign"]),
+        (lambda x: 2 * x, ["scale"]),
+        (lambda x: x / 2, ["scale"]),
+        (lambda x: -2 * x, ["sign", "scale"]),
+        (lambda x: -0.11 * x, ["scale"]),
+        (lambda x: x.T, ["transposed"]),
+    ],
+)
+def test_slips_in_the_result(change, expected, rounding):
+    for case in CASES:
+        marking = case.check(case.by_hand()[0], lambda x: rounding(change(x)))
+        assert kinds(marking) == expected and not marking, marking
+
+
+def test_mean_against_sum():
+    mean, total = Exercise([2, 3, 2], 5, loss=nn.mse_loss), Exercise([2, 3, 2], 5)
+    assert "5 terms are summed" in str(mean.check(mean.by_hand()[0]))
+    assert "10 terms are averaged" in str(total.check(total.by_hand()[0], lambda x: x / 10))
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize(
+    ("mistake", "kind"),
+    [
+        ("no f′", "missing-derivative"),
+        ("z for y", "wrong-derivative"),
+        ("σ twice", "wrong-derivative"),
+        ("early", "updated-early"),
+    ],
+)
+def test_mistakes_on_the_way_back(mistake, kind, rounding):
+    for case, at in product(CASES[::2], (None, 1)):
+        marking = case.check(case.by_hand(mistake, at, rate=2)[0], rounding)
+        invisible = marking.ok and rounding is not ROUNDINGS[0]  # under 1%, in three digits
+        assert kinds(marking) == [kind] or invisible, marking
+
+
+@pytest.mark.parametrize("at", [1, 5, 11])
+@pytest.mark.parametrize(
+    ("mistake", "kind", "shift"),
+    [("no f′", "missing-derivative", 1), ("early", "updated-early", 0), ("no ᵀ", "transposed", 0)],
+)
+def test_it_finds_the_first_wrong_layer_of_twelve(mistake, kind, shift, at):
+    case = Exercise([3] * 13, rows=2)
+    gradients, deltas = case.by_hand(mistake, at, rate=3)
+    marking = bp.check(case.loss, deltas=deltas)
+    assert kinds(marking) == [kind]
+    assert list(marking.marks.values()) == ["right"] * (12 - at - shift) + [kind] * (at + shift)
+    assert marking.findings[0].where == list(marking.marks)[12 - at - shift]
+    assert kinds(case.check({case.weights[0]: gradients[case.weights[0]]})) == [kind]
+
+
+def test_two_mistakes_are_both_named():
+    case = CASES[4]
+    marking = case.check(case.by_hand("no f′", 0)[0], lambda x: -x)
+    assert kinds(marking) == ["sign", "missing-derivative"]
+
+
+def test_mazurs_post_updated_the_output_weights_first():
+    W1, W2 = tracked([[0.15, 0.25], [0.2, 0.3]], "W₁"), tracked([[0.4, 0.5], [0.45, 0.55]], "W₂")
+    x, t = np.array([0.05, 0.1]), np.array([0.01, 0.99])
+
+    def error(W1, W2):
+        return nn.half_sse_loss(bp.sigmoid(bp.sigmoid(x @ W1 + 0.35) @ W2 + 0.6), t)
+
+    h = sigmoid(x @ W1.data + 0.35)
+    y = sigmoid(h @ W2.data + 0.6)
+    d2 = np.outer(h, (y - t) * y * (1 - y))
+    new_W2 = W2.data - 0.5 * d2
+    d1 = np.outer(x, new_W2 @ ((y - t) * y * (1 - y)) * h * (1 - h))
+    assert round(error(W1.data - 0.5 * d1, new_W2).item(), 9) == 0.291027924  # as in the post
+
+    for digits in (9, 6):
+        (finding,) = bp.check(error(W1, W2), {W1: d1.round(digits), W2: d2.round(digits)}).findings
+        assert (finding.kind, finding.where) == ("updated-early", "∂E/∂W₁")
+        assert "W₂ is updated (η = 0.5)" in finding.message
+    printed = {W1: [[0.000438568, None], [None, None]], W2: [[0.082167041, None], [None, None]]}
+    assert bp.check(error(W1, W2), printed).ok
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (-0.01212439, []),
+        (-0.012, []),
+        (-0.01368185, ["updated-early"]),
+        (-0.0137, ["updated-early"]),
+        (0.0121, ["sign"]),
+        (-0.0242, ["scale"]),
+        (-0.0516, ["missing-derivative"]),
+        (-0.01312439, ["wrong"]),
+        (0, ["wrong"]),
+        (np.nan, ["wrong"]),
+        (np.inf, ["wrong"]),
+    ],
+)
+def test_a_chain_of_two_scalars(answer, expected):
+    v, w = tracked(0.5), tracked(0.5)
+    loss = 0.5 * (1 - bp.sigmoid(w * bp.sigmoid(v))) ** 2
+    assert kinds(bp.check(loss, {v: answer})) == expected
+
+
+def test_one_slip_of_the_pen_is_pointed_at_and_not_explained_away():
+    for case, rounding in product(CASES, ROUNDINGS):
+        gradients = case.by_hand()[0]
+        first = gradients[case.weights[0]]
+        index = np.unravel_index(abs(first).argmax(), first.shape)
+        first[index] *= 1.05
+        (finding,) = case.check(gradients, rounding).findings
+        assert finding.kind == "wrong" and str(list(map(int, index))) in finding.message
+
+
+def test_whole_numbers_must_be_exact():
+    A = tracked([[1, 2], [3, 4]])
+    loss = (A @ np.array([5, 6])) @ np.array([1, 100])
+    assert bp.check(loss, {A: [[5, 6], [500, 600]]}).ok
+    assert not bp.check(loss, {A: [[6, 6], [500, 600]]}).ok
+    assert not bp.check(loss, {A: [[5, 6], [501, 600]]}).ok
+
+
+def test_any_reasonable_shape():
+    case = CASES[0]
+    (v, dv), _, (u, du) = case.by_hand()[0].items()
+    for written in (dv.ravel(), dv.T, dv.tolist(), tuple(dv.ravel()), tracked(dv), dv[None]):
+        assert bp.check(case.loss, {v: written}).ok
+    assert bp.check(case.loss, {u: du.ravel()}).ok and bp.check(case.loss, {u: du.T.ravel()}).ok
+    assert bp.check(case.loss, deltas=[None, None, case.by_hand()[1][2].item()]).ok
+    assert kinds(bp.check(case.loss, {u: du[:2]})) == ["shape"]
+    assert kinds(bp.check(case.loss, {u: 1.0})) == ["shape"]
+
+
+def test_the_delta_of_a_single_neuron_needs_no_list():
+    w = tracked([2, -3, -3])
+    y = bp.sigmoid((w * np.array([-1, -2, 1])).sum())
+    assert bp.check(y, {w: [-0.20, -0.39, 0.20]}, deltas=-0.2).ok
+
+
+@pytest.mark.parametrize("make", specimens.ALL)
+def test_any_graph(make):
+    loss = make() if make is not specimens.rnn else make(30)
+    leaves = [tensor for tensor in topological_sort(loss) if tensor.node is None][:2]
+    loss.backward()
+    right = {leaf: leaf.grad.copy() for leaf in leaves}
+    for leaf in leaves:  # the graph is a snapshot
+        leaf.data += 1
+    assert bp.check(loss, right).ok
+    assert kinds(bp.check(loss, {leaf: -x for leaf, x in right.items()})) == ["sign"]
+    assert all(np.array_equal(leaf.grad, x) for leaf, x in right.items())
+
+
+def test_a_users_op_can_be_forgotten_too():
+    cube = bp.primitive("cube", lambda x: x**3, lambda g, y, x: 3 * g * x**2)
+    w, x = tracked([0.7, -1.1]), np.array([[1, 2], [3, 0.5]])
+    marking = bp.check((cube(x @ w) * [1, 2]).sum(), {w: x.T @ [1, 2]})
+    assert kinds(marking) == ["missing-derivative"] and "cube" in str(marking)
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_names_stay_text(name):
+    w = tracked([1.0, 2.0], name)
+    marking = bp.check((w * w).sum(), {w: [-2, -4]})
+    assert f"✗ ∂E/∂{name}" in html.unescape(marking.svg).replace("\xa0", " ")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (lambda w: [], "nothing to check"),
+        (lambda w: [[1, 2]], "is a dict"),
+        (lambda w: [{"w": 1}], "the tensor itself"),
+        (lambda w: [{tracked(1.0): 1}], "no gradient for"),
+        (lambda w: [{w: "0.1"}], "text"),
+        (lambda w: [{w: [[1, 2], [3]]}], "ragged"),
+        (lambda w: [{w: [None, None]}], "no number"),
+        (lambda w: [None, [1, 2]], "a list of 3"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        bp.check(CASES[0].loss, *arguments(CASES[0].weights[0]))
