@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.engine import OPS, Node, Tensor, ops, topological_sort
+from tinygrad_bp.engine import OPS, Node, Tensor, ops
 from tinygrad_bp.nn.deltas import dense_layers
 from tinygrad_bp.nn.module import Module
 from tinygrad_bp.show.numbers import subscript, superscript
+from tinygrad_bp.show.order import reading_order
 
 Variables = Mapping[str, Any]
 
@@ -71,7 +72,7 @@ class Names:
             if not str(name).startswith("_"):  # a notebook keeps old results in _, __ and _7
                 held.setdefault(id(x), printable(name))
 
-        order = topological_sort(root)
+        order = reading_order(root)
         nodes = [tensor.node for tensor in order if tensor.node]
         self._things = {id(x): x for x in _things(order)}  # held, so that no id is reused
         self._paths = _module_paths(nodes, held)
@@ -90,10 +91,14 @@ class Names:
             # A loop variable often holds a module's last parameter, and ∂E reads better than ∂loss.
             if key in held and key not in self._paths and not (x is root and "loss" in held[key]):
                 self._give(x, held[key])
-        self._textbook(root, order)
+        if root.size == 1:
+            self._give(root, "L" if "E" in self._taken else "E")
+        self._name_layers(order)
+        self._name_data(nodes)
         for key, x in self._things.items():
             if key in self._paths:
                 self._give(x, self._paths[key])
+        self._meaningful = set(self._names)
         for x in self._things.values():
             tracked = isinstance(x, Tensor) and x.requires_grad
             self._give(x, ("a" if x.node else "w") if tracked else "c", numbered=True)
@@ -104,6 +109,10 @@ class Names:
     def path(self, x: Any) -> str:
         """Where a parameter or a module is inside the outermost module, or "" if it is in none."""
         return self._paths.get(id(x), "")
+
+    def is_made_up(self, x: Any) -> bool:
+        """Whether the name of `x` is just a letter and a number, for want of anything better."""
+        return id(x) not in self._meaningful
 
     def fresh(self, wish: str, numbered: bool = False) -> str:
         """A name that nothing else has: `wish` itself if it is free, else with a number."""
@@ -118,44 +127,52 @@ class Names:
         if id(x) in self._things and id(x) not in self._names:
             self._names[id(x)] = self.fresh(wish, numbered)
 
-    def _textbook(self, root: Tensor, order: list[Tensor]) -> None:
+    def _name_layers(self, order: list[Tensor]) -> None:
+        """x, W¹, b¹, z¹, H¹ and y. A layer that is used again and again gets z¹₁, z¹₂ and so on."""
         users = defaultdict(list)
         for tensor in order:
             for _, source in tensor.node.edges if tensor.node else ():
                 users[source].append(tensor)
-        if root.size == 1:
-            self._give(root, "L" if "E" in self._taken else "E")
-
-        layers = dense_layers(root)
+        layers = dense_layers(order[-1])
         uses = Counter(layer.weight for layer in layers)
         marks = {weight: superscript(i) * (len(uses) > 1) for i, weight in enumerate(uses, 1)}
-        output = "ŷ" if "y" in self._taken else "y"
-        for layer in layers:
+        place = {tensor: i for i, tensor in enumerate(order)}
+        for layer in sorted(layers, key=lambda layer: place[layer.z]):
             mark, shared = marks[layer.weight], uses[layer.weight] > 1
             if self.path(layer.weight).rpartition(".")[2] in ("", "weight"):
                 self._give(layer.weight, "W" + mark)
             if self.path(layer.bias).rpartition(".")[2] in ("", "bias"):
                 self._give(layer.bias, "b" + mark)
-            self._give(layer.z, "z" + mark, shared)
-            after, *others = users[layer.z] or [root]
-            if not others and after.shape == layer.z.shape and len(_node(after).inputs) == 1:
-                last = layer is layers[-1]
-                self._give(after, output if last else "H" + mark, shared and not last)
             if not getattr(layer.input, "node", None):
                 self._give(layer.input, "x", shared)
+            after = users[layer.z]
+            activated = len(after) == 1 and len(node_of(after[0]).inputs) == 1
+            activated = activated and after[0].shape == layer.z.shape
+            if activated or not shared:
+                self._give(layer.z, "z" + mark, shared)
+            if activated and layer is layers[-1] and not shared:
+                self._give(after[0], self._output())
+            elif activated:
+                self._give(after[0], "H" + mark, shared)
 
-        for tensor in reversed(order):
-            node = tensor.node
-            if node and node.op in LOSSES:
-                self._give(node.inputs[0], output)
+    def _name_data(self, nodes: list[Node]) -> None:
+        """x for what enters the first module, and y and t for what a loss compares."""
+        if nodes and nodes[0].scope and not self.path(nodes[0].inputs[0]):
+            self._give(nodes[0].inputs[0], "x")
+        for node in reversed(nodes):
+            if node.op in LOSSES:
+                self._give(node.inputs[0], self._output())
                 self._give(node.inputs[1], "t")
-            elif node and node.op is ops.subtract and len(node.edges) == 1:
+            elif node.op is ops.subtract and len(node.edges) == 1:
                 position, source = node.edges[0]
-                if layers and (source is layers[-1].z or source in users[layers[-1].z]):
+                if self._names.get(id(source)) in ("y", "ŷ"):
                     self._give(node.inputs[1 - position], "t")
 
+    def _output(self) -> str:
+        return "ŷ" if "y" in self._taken else "y"
 
-def _node(tensor: Tensor) -> Node:
+
+def node_of(tensor: Tensor) -> Node:
     assert tensor.node is not None
     return tensor.node
 

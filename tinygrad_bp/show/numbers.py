@@ -94,8 +94,11 @@ def matrix_lines(array: Any, digits: int = 3, most: int = 6) -> list[str]:
     if not np.size(array):
         return ["[]"]
     rows = cells(array, digits, most)
-    if not np.ndim(array):
-        return rows[0]
+    return aligned(rows) if np.ndim(array) else rows[0]
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    """Rows of cells as lines between tall brackets."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
     brackets = ["[]"] if len(rows) == 1 else ["⎡⎤", *["⎢⎥"] * (len(rows) - 2), "⎣⎦"]

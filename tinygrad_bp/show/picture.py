@@ -19,6 +19,7 @@ from tinygrad_bp.show.names import printable
 FONT = "DejaVu Sans,Verdana,sans-serif"  # these two are equally wide, so a layout suits both
 INK, MUTED, BORDER, PAPER = "#111827", "#6b7280", "#9ca3af", "#ffffff"
 PARAMETER, DATA, MODULE = "#dbeafe", "#e5e7eb", "#f8fafc"
+FOLDED, UPDATED = "#ede9fe", "#dcfce7"
 GRADIENT, ALARM = "#c2410c", "#be123c"  # backward arrows; NaN and ∞
 ORANGES = ("#fff1e2", "#fdd9b4", "#fdb070", "#f98232")
 SIGNED = ("#2166ac", "#92c5de", "#ffffff", "#f4a582", "#b2182b")  # from negative to positive

@@ -1,0 +1,112 @@
+"""The pieces that a written formula is made of, and how an op's template is read into them."""
+
+import re
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tinygrad_bp.show.names import printable
+from tinygrad_bp.show.numbers import SUBSCRIPTS, SUPERSCRIPTS, cells, number, rms, shape_text
+
+Kind = Literal[
+    "name",  # a variable
+    "word",  # upright text, such as a function's name
+    "number",
+    "sign",  # an operator or a mark
+    "space",
+    "slot",  # in a template, the place of an input or of a parameter
+    "group",  # `text` is a pair of brackets, and `parts` the row between them
+    "power",  # `parts` is a base and a row to raise
+    "index",  # `parts` is a base and a row to lower
+    "partial",  # `parts` is two names: ∂first/∂second
+    "matrix",  # `parts` is rows of text
+]
+
+
+class Atom(NamedTuple):
+    kind: Kind
+    text: str = ""
+    parts: Any = ()
+
+
+Row = list[Atom]
+SPACE, DOTS = Atom("space", " "), Atom("sign", "⋯")
+MOST_SHOWN = 6  # rows or columns of a matrix
+
+_PLAIN = str.maketrans(SUPERSCRIPTS + SUBSCRIPTS, "0123456789" * 2)
+_SCRIPTS = re.compile(rf"(.+?)([{SUPERSCRIPTS}]*)([{SUBSCRIPTS}]*)(?:\[([\d,]+)\])?")
+_TOKENS = re.compile(
+    rf"\{{(?P<slot>\w+)\}}|(?P<number>[0-9]+(?:\.[0-9]+)?)|(?P<raised>[{SUPERSCRIPTS}]+|ᵀ)"
+    rf"|(?P<word>[^\W\dᵀ½{SUPERSCRIPTS}][^\Wᵀ{SUPERSCRIPTS}]*)|(?P<space> +)|(?P<sign>.)"
+)
+
+
+def name(text: str) -> Atom:
+    return Atom("name", text)
+
+
+def partial(top: str, bottom: str) -> Atom:
+    return Atom("partial", parts=(name(top), name(bottom)))
+
+
+def spaced(sign: str) -> Row:
+    return [SPACE, Atom("sign", sign), SPACE]
+
+
+def joined(rows: list[Row], between: Row) -> Row:
+    return [atom for row in rows for atom in (*between, *row)][len(between) :]
+
+
+def bracketed(row: Row, brackets: str = "()") -> Atom:
+    return Atom("group", brackets, row)
+
+
+def scripts(text: str) -> tuple[str, str, str]:
+    """A name's base, superscript and subscript: W²[0,1] gives W, 2 and 0,1."""
+    match = _SCRIPTS.fullmatch(text)
+    if not match:
+        return text, "", ""
+    base, raised, lowered, index = (part.translate(_PLAIN) for part in match.groups(""))
+    return match[1] or base, raised, ";".join(filter(None, (lowered, index)))
+
+
+def fits(array: Any) -> bool:
+    """Whether all of `array` can be written out."""
+    return bool(np.ndim(array) <= 2 and max(np.shape(array), default=1) <= MOST_SHOWN)
+
+
+def summary(array: Any, digits: int) -> Atom:
+    text = f"{shape_text(np.shape(array))}, rms {number(rms(array), digits)}"
+    return bracketed([Atom("word", text)], "⟨⟩")
+
+
+def numbers(array: Any, digits: int) -> Row:
+    """An array written out: in full if it fits, else its corners and its size."""
+    if not np.ndim(array):
+        return [Atom("number", number(array, digits))]
+    if np.ndim(array) > 2 or not np.size(array):
+        return [summary(array, digits)]
+    matrix = Atom("matrix", parts=cells(array, digits, MOST_SHOWN))
+    return [matrix] if fits(array) else [matrix, SPACE, summary(array, digits)]
+
+
+@lru_cache(maxsize=512)
+def template(formula: str) -> Row:
+    """Read an op's formula. Whatever is not understood, such as a lone bracket, stays text."""
+    row: Row = []
+    for match in _TOKENS.finditer(printable(formula)):
+        kind: Any = match.lastgroup
+        text = match[kind]
+        opening = Atom("sign", {")": "(", "]": "[", "|": "|"}.get(text, ""))
+        if kind == "raised" and row:
+            raised = Atom("sign", "ᵀ") if text == "ᵀ" else Atom("number", text.translate(_PLAIN))
+            row[-1] = Atom("power", parts=(row[-1], [raised]))
+        elif kind == "sign" and opening in row:
+            start = len(row) - 1 - row[::-1].index(opening)
+            row[start:] = [bracketed(row[start + 1 :], opening.text + text)]
+        else:
+            row.append(Atom("word" if kind == "raised" else kind, text))
+        if len(row) > 2 and row[-2] == Atom("sign", "^") and row[-1].kind not in ("sign", "space"):
+            row[-3:] = [Atom("power", parts=(row[-3], [row[-1]]))]
+    return row

@@ -1,0 +1,1 @@
+"""The working behind a gradient, as one would write it on a board, for `explain` and `replay`."""
