@@ -1,7 +1,7 @@
 """Random networks, losses and optimisers train alike on all three paths."""
 
-import os
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -51,7 +51,7 @@ def random_problem(seed):
     sizes[-1] = max(sizes[-1], 2 if loss is nn.cross_entropy else 1)
     linear = partial(nn.Linear, dtype=dtype, rng=rng)
     layers = []
-    for inputs, width in zip(sizes, sizes[1:-1], strict=False):
+    for inputs, width in pairwise(sizes[:-1]):
         layers.append(linear(inputs, width, bias=rng.random() < 0.8))
         if optimizer is not optim.Rprop and rng.random() < 0.4:  # Rprop follows the noise's sign
             if rows > 4 and rng.random() < 0.5:
@@ -83,7 +83,7 @@ def assert_paths_agree(problem, paths=("numpy", "native"), steps=3):
         assert_same(path, train(path), expected)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 54))))
+@pytest.mark.parametrize("seed", range(72))
 def test_random_network(seed):
     assert_paths_agree(partial(random_problem, seed))
 

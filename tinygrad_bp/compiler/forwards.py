@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_bp.compiler.program import Var
+
 _OPERATORS = {
     operator.add: "a + b", operator.sub: "a - b", operator.mul: "a * b", operator.truediv: "a / b",
     operator.pow: "a ** b", operator.matmul: "a @ b", operator.neg: "-a", operator.lt: "a < b",
     operator.le: "a <= b", operator.gt: "a > b", operator.ge: "a >= b",
 }  # fmt: skip
+_PLAINER = {"at_least": "np.maximum", "at_most": "np.minimum"}  # shortcuts with the same values
 
-
-def expression(text: str) -> ast.expr:
-    return ast.parse(text, mode="eval").body
+Number = Callable[[float], ast.expr]
 
 
 def literal(value: Any) -> ast.expr:
@@ -31,12 +32,25 @@ def literal(value: Any) -> ast.expr:
     return _filled(text, {name: ast.Name(f"np.{name}") for name in ("inf", "nan")})
 
 
-def _filled(template: str, arguments: dict[str, ast.expr]) -> ast.expr:
+def _filled(
+    template: str, arguments: dict[str, ast.expr], number: Number | None = None
+) -> ast.expr:
+    """`template` with its names replaced and, given `number`, the numbers beside + − × ÷ too."""
+
     class Fill(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
             return arguments.get(node.id, node)
 
-    return Fill().visit(expression(template))  # type: ignore[no-any-return]
+        def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+            self.generic_visit(node)
+            if number and not isinstance(node.op, ast.Pow):
+                node.left, node.right = (
+                    number(x.value) if isinstance(x, ast.Constant) else x  # type: ignore[arg-type]
+                    for x in (node.left, node.right)
+                )
+            return node
+
+    return Fill().visit(ast.parse(template, mode="eval").body)  # type: ignore[no-any-return]
 
 
 @cache
@@ -50,6 +64,8 @@ def _definition(function: FunctionType) -> tuple[str, str | None, list[str]]:
             node.annotation = None
         elif isinstance(node, ast.AnnAssign):
             node.annotation = ast.Name("object")
+        elif isinstance(node, ast.Name):
+            node.id = _PLAINER.get(node.id, node.id)
     names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
     own = {*function.__code__.co_varnames, *function.__code__.co_cellvars, "np"}
     outside = [name for name in dict.fromkeys(names) if name in function.__globals__.keys() - own]
@@ -65,30 +81,34 @@ class Forwards:
     """Writes calls of forward functions, and collects the definitions that they need."""
 
     def __init__(self) -> None:
-        self.imports = {"import numpy as np"}
+        self.imports = {"np": "import numpy as np"}
         self.definitions: dict[str, str] = {}
 
-    def call(self, forward: Callable[..., Any], args: list[ast.expr], params: Any) -> ast.expr:
+    def call(self, line: Var, args: list[ast.expr], number: Number | None = None) -> ast.expr:
+        assert line.op
+        forward = line.op.forward
+        if line.kind == "power" and line.args[1] not in range(3, 9):  # those have a shortcut
+            forward = operator.pow
         if forward in _OPERATORS:
-            return _filled(_OPERATORS[forward], dict(zip("ab", args, strict=False)))
-        keywords = {key: literal(value) for key, value in params.items()}
+            return _filled(_OPERATORS[forward], dict(zip("ab", args, strict=False)), number)
+        keywords = {key: literal(value) for key, value in line.params.items()}
         name = forward.__name__
         if getattr(np, name, None) is forward:
             name = f"np.{name}"
         elif inline := _definition(inspect.unwrap(forward))[1]:
             names = inspect.unwrap(forward).__code__.co_varnames
-            return _plain(_filled(inline, dict(zip(names, args, strict=False)) | keywords))
+            return _plain(_filled(inline, dict(zip(names, args, strict=False)) | keywords, number))
         else:
             self._define(name, forward)
         return ast.Call(ast.Name(name), args, [ast.keyword(*pair) for pair in keywords.items()])
 
     def _define(self, name: str, thing: Any) -> None:
         if isinstance(thing, ModuleType):
-            self.imports.add(f"import {thing.__name__}")
+            self.imports[name] = f"import {thing.__name__}"
         elif not callable(thing):
             self.definitions[name] = f"{name} = {ast.unparse(literal(thing))}"
         elif not thing.__module__.startswith("tinygrad_bp."):
-            self.imports.add(f"from {thing.__module__} import {name}")
+            self.imports[name] = f"from {thing.__module__} import {name}"
         elif name not in self.definitions:
             function = inspect.unwrap(thing)
             self.definitions[name], _, outside = _definition(function)

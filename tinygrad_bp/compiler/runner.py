@@ -38,12 +38,16 @@ class Runner:
         self.summed: bool | None = None  # found out when an epoch first has several batches
 
     @cached_property
-    def source(self) -> Source:
-        return Source(self.trace.program)
+    def source(self) -> str:
+        return Source(self.trace.program).text()
 
     @cached_property
     def function(self) -> Any:
-        return self.source.function()
+        return Source(self.trace.program, quick=True).function()
+
+    def can_follow(self, other: "Runner") -> bool:
+        """Whether the two have the same state, so that one loop can run both."""
+        return (self.backend, self.binding.key()) == (other.backend, other.binding.key())
 
     def step(self, x: Array, t: Array) -> float:
         loss, *state = self.function(x, t, *self.binding.read())

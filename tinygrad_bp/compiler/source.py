@@ -21,16 +21,23 @@ _HEADINGS = {
     "rates": "Update.",
     "update": "Update.",
 }
-_RESERVED = {*keyword.kwlist, *dir(builtins), "np", "math", "step"}
+_RESERVED = {*keyword.kwlist, *dir(builtins), "step"}
 _LONGEST = 8  # ops in one statement
 
 
 class Source:
-    """The source of `step(x, t, *state)`, which returns the loss and the new state."""
+    """The source of `step(x, t, *state)`, which returns the loss and the new state.
 
-    def __init__(self, program: Program) -> None:
-        self._program, self._forwards = program, Forwards()
-        self._taken = Counter(_RESERVED)
+    numpy takes as long to convert a Python number as to multiply two small arrays. So the form
+    that is run, `quick`, has its numbers and rates converted beforehand, which changes no bit.
+    """
+
+    def __init__(self, program: Program, quick: bool = False) -> None:
+        self._program, self._quick, self._forwards = program, quick, Forwards()
+        for line in program.lines:
+            if line.kind:  # to learn which names the forwards take
+                self._forwards.call(line, [])
+        self._taken = Counter([*_RESERVED, *self._forwards.imports, *self._forwards.definitions])
         self._numbered: Counter[str] = Counter()
         self._outside: dict[str, Any] = {}  # constant arrays and users' ops
         self._names = {var: self._fresh(var.name or "tensor") for var in program.inputs}
@@ -38,7 +45,7 @@ class Source:
         self._function = self._write()
 
     def _fresh(self, wish: str) -> str:
-        """A Python name like `wish`, which may be any text. Only forwards' names start with _."""
+        """A Python name like `wish`, which may be any text."""
         name = re.sub(r"\W", "_", unicodedata.normalize("NFKC", wish)).strip("_")
         name = re.sub(r"^([\d_]+)_(.+)", r"\2_\1", name)  # a Sequential's "0.weight" is weight_0
         name = next(x for x in (name, f"v{name}", "v") if x.isidentifier())
@@ -57,7 +64,7 @@ class Source:
             size, reads = 1 + sum(n for n, _ in parts), {x for _, names in parts for x in names}
             wanted = line.shown or line in results or (line.name and line.stage == "forward")
             alone = wanted or uses[line] != 1 or size >= _LONGEST or not line.kind
-            if alone and not _is_python_number(line):
+            if alone and (self._quick or not _is_rate(line)):
                 statements[line] = reads
             else:
                 inlined[line] = size, reads
@@ -98,13 +105,23 @@ class Source:
         typed = any(x.value is None and x.dtype == line.dtype for x in line.sources)
         bare = typed and line.kind in ("add", "subtract", "multiply", "divide")
         args = [self._read(arg, bare) for arg in line.args]
-        if _is_python_number(line):
+        if _is_rate(line) and not self._quick:
             return args[0]
+        if _is_rate(line):
+            return ast.Call(ast.Name("np.array"), [args[0], literal(line.dtype.char)], [])
         if line.kind:
-            return self._forwards.call(line.op.forward, args, line.params)
+            alike = {x.dtype for x in line.sources} == {line.dtype} and line.dtype.kind == "f"
+            convert = self._quick and alike and line.shape
+            return self._forwards.call(line, args, partial(self._number, line) if convert else None)
         name = self._fresh(line.op.name)
         self._outside[name] = partial(_call_primitive, line)
         return ast.Call(ast.Name(name), args, [])
+
+    def _number(self, line: Var, number: float) -> ast.expr:
+        name = self._fresh("number")
+        with np.errstate(over="ignore"):
+            self._outside[name] = np.array(number, line.dtype)
+        return ast.Name(name)
 
     def _read(self, arg: Var | float, bare: bool = False) -> ast.expr:
         if not isinstance(arg, Var):
@@ -117,7 +134,8 @@ class Source:
         return ast.Name(self._names[arg]) if arg in self._names else self._computed(arg)
 
     def _text(self, *constants: str) -> str:
-        imports, definitions = sorted(self._forwards.imports), self._forwards.definitions.values()
+        imports = sorted(self._forwards.imports.values())
+        definitions = self._forwards.definitions.values()
         return "\n\n\n".join(["\n".join(imports), *constants, *definitions, self._function])
 
     def text(self) -> str:
@@ -137,8 +155,8 @@ class Source:
         return namespace["step"]
 
 
-def _is_python_number(line: Var) -> bool:
-    """The rates are Python floats, as in eager mode, and those need no cast to float32."""
+def _is_rate(line: Var) -> bool:
+    """Whether `line` casts a rate to its weights' dtype, as a Python float does by itself."""
     return line.stage == "rates" and line.kind == "cast"
 
 

@@ -6,13 +6,15 @@ from collections.abc import Callable, Hashable
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from tinygrad_bp import checks, extras
 from tinygrad_bp.compiler.batches import Batches, as_batch, as_rows, batch_rows, precision
 from tinygrad_bp.compiler.runner import Runner, run_epochs
 from tinygrad_bp.compiler.simplify import simplify
-from tinygrad_bp.compiler.trace import trace
+from tinygrad_bp.compiler.trace import map_tensors, trace
 from tinygrad_bp.compiler.watch import Watch
-from tinygrad_bp.engine import Array, Tensor
+from tinygrad_bp.engine import Array, Tensor, mode, ops
 from tinygrad_bp.nn.losses import Loss, is_summed
 from tinygrad_bp.optim import Optimizer
 from tinygrad_bp.rng import Seed, generator
@@ -35,7 +37,8 @@ class Step:
     def __call__(self, x: Any, t: Any) -> float:
         """Train on one batch, and return its loss from before the update."""
         with self._lock:
-            if self._watch.changed():
+            # detect_anomaly sees only ops that run on Tensors, so under it each batch is traced.
+            if self._watch.changed() or mode.observers:
                 self._forget()
             x, t = as_batch(x, self._dtype), as_batch(t, self._dtype)
             return self._runner(x, t).step(x, t)
@@ -70,7 +73,7 @@ class Step:
             if full.summed is None and size < len(X):
                 full.summed = self._is_summed(full.trace.output, T[:size])
             batches = Batches(X, T, size, bool(full.summed))
-            if short and (short.backend, short.binding.key()) != (full.backend, full.binding.key()):
+            if mode.observers or (short and not short.can_follow(full)):
                 return run_epochs(self, batches, epochs, shuffler, goal)
             return full.run(short or full, batches, epochs, shuffler, goal)
 
@@ -82,7 +85,7 @@ class Step:
                 "There is no source yet, because it depends on the shape of a batch. Call "
                 "step(x, t) first, or step.run(X, T, epochs=0) to compile without training."
             )
-        return self._latest.source.text()
+        return self._latest.source
 
     @property
     def backend(self) -> str:
@@ -97,7 +100,7 @@ class Step:
         self._look()
 
     def _look(self) -> None:
-        captured = [x for runner in self._runners.values() for x in runner.trace.tensors]
+        captured = [x for runner in self._runners.values() for x in runner.trace.reached]
         self._watch = Watch([self._model, self._loss, *captured], self._optimizer)
 
     def _runner(self, x: Array, t: Array) -> Runner:
@@ -127,10 +130,15 @@ class Step:
     def _is_summed(self, output: Any, t: Array) -> bool:
         if isinstance(output, Tensor):
             return is_summed(self._loss, output._value, t)
-        raise TypeError(
-            f"To weigh several batches, run needs a model that returns one Tensor, not a "
-            f"{type(output).__name__}. Join the outputs with bp.concatenate, or call step(x, t)."
-        )
+
+        def loss(_: Any, targets: Array) -> Any:  # of the real outputs, repeated like the targets
+            def repeated(y: Tensor) -> Any:
+                copies = len(targets) // len(t)
+                return ops.concatenate([y] * copies) if y.shape[:1] == t.shape[:1] else y
+
+            return self._loss(map_tensors(repeated, output), targets)
+
+        return is_summed(loss, np.zeros(1, self._dtype), t)
 
     def __reduce__(self) -> Any:
         return compile, (self._model, self._loss, self._optimizer, self._backend)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from tinygrad_bp.compiler.binding import Binding
 from tinygrad_bp.compiler.program import Program, Var
 from tinygrad_bp.compiler.simplify import needed
 from tinygrad_bp.compiler.watch import Watch
-from tinygrad_bp.engine import Array, Node, Observer, Tensor, backpropagate, ops, recording
+from tinygrad_bp.engine import Array, Node, Observer, Tensor, backpropagate, recording
+from tinygrad_bp.engine.ops.shapes import cast_op
 from tinygrad_bp.nn import Linear
 from tinygrad_bp.optim import Optimizer
 
@@ -73,7 +75,8 @@ class StepTracer(Tracer):
         self.new: dict[Tensor, Var] = {}
         self.slots: dict[int, dict[Var, Var]] = {}  # old to new, for each parameter trained
         self.counts: dict[int, tuple[Var, Var]] = {}
-        self.layers: dict[Linear, int] = {}
+        self.modules: dict[int, Any] = {}
+        self.layers: dict[int, int] = {}
         for tensor, path in tensors.items():
             self._borrow(tensor, path)
 
@@ -93,12 +96,16 @@ class StepTracer(Tracer):
             if x.name:
                 _name(self.var(x), x.name)
         self.lines.append(self.line(node))
+        scope = node.scope
+        while scope:
+            module, scope = scope
+            self.modules[id(module)] = module
         if self.stage == "forward":
             self._name_as_in_a_textbook(self.lines[-1], node.scope and node.scope[0])
 
     def _name_as_in_a_textbook(self, line: Var, module: Any) -> None:
         if isinstance(module, Linear) and line.kind in ("linear", "matmul"):
-            number = self.layers.setdefault(module, len(self.layers) + 1)
+            number = self.layers.setdefault(id(module), len(self.layers) + 1)
             _name(line, f"z{number}")
             line.remark = f"layer {number}"
             for letter, tensor in ("W", module.weight), ("b", module.bias):
@@ -157,7 +164,8 @@ class StepTracer(Tracer):
                 after = count + 1
                 self.counts[i] = self.var(count), self.var(after)
                 rates[steps] = optimizer.rates(lr, after)
-            own = [ops.astype(r, p.dtype) if isinstance(r, Tensor) else r for r in rates[steps]]
+            cast = partial(cast_op, dtype=p.dtype.name)
+            own = [cast(rate) if isinstance(rate, Tensor) else rate for rate in rates[steps]]
             for rate in rates[steps]:
                 if isinstance(rate, Tensor) and self.var(rate).op:
                     _name(self.var(rate), "rate")
@@ -215,7 +223,7 @@ class Trace:
     program: Program
     binding: Binding
     output: Any  # what the model gave, without its graph
-    tensors: list[Tensor]  # all that the step can reach, through closures too
+    reached: list[Any]  # the tensors and modules that the step uses, through closures too
 
 
 def trace(model: Any, loss: Any, optimizer: Optimizer, x: Array, t: Array) -> Trace:
@@ -243,5 +251,16 @@ def trace(model: Any, loss: Any, optimizer: Optimizer, x: Array, t: Array) -> Tr
             "keep state in a Tensor that is updated in place (`self.mean += ...` under "
             "bp.no_grad()), or train without compiling."
         )
-    output = first.output.detach() if isinstance(first.output, Tensor) else None
-    return Trace(program, binding, output, [*lasting])
+    modules = [module for key, module in first.modules.items() if key in second.modules]
+    output = map_tensors(lambda y: Tensor(y._value), first.output)
+    return Trace(program, binding, output, [*lasting, *modules])
+
+
+def map_tensors(function: Callable[[Tensor], Any], output: Any) -> Any:
+    """Apply `function` to a model's output, which may be a tuple, a list or a dict of Tensors."""
+    if isinstance(output, dict):
+        return {key: map_tensors(function, part) for key, part in output.items()}
+    if isinstance(output, tuple | list):
+        parts = [map_tensors(function, part) for part in output]
+        return getattr(output, "_make", type(output))(parts)
+    return function(output) if isinstance(output, Tensor) else output

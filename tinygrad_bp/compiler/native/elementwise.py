@@ -82,12 +82,12 @@ def log1p(x: Vector) -> Vector:
 
 def maximum(a: Vector, b: Any) -> Vector:
     b = a.alike(b)
-    return b.not_equal(b).choose(b, (a < b).choose(b, a))
+    return Vector.not_equal(b, b).choose(b, (a < b).choose(b, a))
 
 
 def minimum(a: Vector, b: Any) -> Vector:
     b = a.alike(b)
-    return b.not_equal(b).choose(b, (b < a).choose(b, a))
+    return Vector.not_equal(b, b).choose(b, (b < a).choose(b, a))
 
 
 def _sign(x: Vector) -> Vector:

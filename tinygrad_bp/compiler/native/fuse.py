@@ -124,7 +124,7 @@ def fuse(program: Program) -> tuple[list[Kernel], Var]:
             return False
         if not all(direct for user, direct in users[line] if user is kernel):
             return False
-        # While state is being overwritten, a kernel may read only the very element that it replaces.
+        # While state is being overwritten, a kernel may read only the element that it replaces.
         buffers = [(x, layout.find(x)[0]) for x in line.sources]
         safe = all(x is buffer and owner[x] is kernel for x, buffer in buffers if buffer in owner)
         return safe or rank[kernel] >= len(commits)

@@ -87,7 +87,7 @@ class Vector:
     def choose(self, yes: Any, no: Any) -> Vector:
         """`np.where`, with this vector as the mask."""
         model = yes if isinstance(yes, Vector) else no
-        return model.like(f"select {self}, {model.alike(yes)}, {model.alike(no)}")  # type: ignore[no-any-return]
+        return model.like(f"select {self}, {model.alike(yes)}, {model.alike(no)}")
 
     def shuffle(self, picks: Sequence[int], other: Vector | None = None) -> Vector:
         """The lanes at `picks`, counting on into `other`."""

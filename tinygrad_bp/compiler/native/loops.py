@@ -16,7 +16,7 @@ _COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
 def write_loops(f: Function, kernel: Kernel, pointers: Sequence[str]) -> None:
-    """Vectors run along the innermost loop. `pointers` has one for each of the kernel's accesses."""
+    """Vectors run along the innermost loop. There is one of `pointers` for each access."""
     accesses, (*outer, width) = kernel.accesses, kernel.shape
     dtypes = [var.dtype for var in (*kernel.lines, *(access.var for access in accesses))]
     widest = max([x for x in dtypes if x.kind == "f"] or dtypes, key=lambda x: x.itemsize)

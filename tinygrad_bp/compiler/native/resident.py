@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_bp.compiler.binding import Binding
 from tinygrad_bp.compiler.native.assemble import ALIGNMENT, Arena
 from tinygrad_bp.compiler.program import Var
-from tinygrad_bp.engine import Array
+from tinygrad_bp.engine import Array, Tensor
 
 _value = attrgetter("_value")
 
@@ -42,6 +42,8 @@ class Resident:
     def __init__(self, binding: Binding, arena: Arena) -> None:
         self._binding, self._arena = binding, arena
         self._given: list[Any] = []
+        self._fixed: list[tuple[Tensor, Array, Array | None]] = []  # with what was last copied
+        self._lr_copied: float | None = None
         self._references = -1
 
     def current(self) -> ctypes.c_void_p:
@@ -57,7 +59,8 @@ class Resident:
                 self._fixed[i] = tensor, array, tensor._value
         for i, count in self._counts:
             count[()] = optimizer.steps[i]
-        self._lr[()] = optimizer.lr
+        if optimizer._lr is not self._lr_copied:
+            self._lr[()] = self._lr_copied = optimizer._lr
         return self._block.address
 
     def _count(self) -> int:
@@ -70,7 +73,7 @@ class Resident:
             array[...] = value
         fixed = len(arrays) - len(binding.fixed)
         counts = fixed - len(binding.counted)
-        self._references, self._block, self._lr = -1, block, lr
+        self._references, self._block, self._lr, self._lr_copied = -1, block, lr, None
         self._counts = list(zip(binding.counted, arrays[counts:fixed], strict=True))
         self._fixed = [(x, a, None) for x, a in zip(binding.fixed, arrays[fixed:], strict=True)]
         binding.write(arrays)

@@ -31,7 +31,7 @@ def _code(program: Program) -> Code:
     cores = threads.available()
     key = program.key(), cores
     with _lock:
-        code = _compiled[key] = _compiled.pop(key, None) or Code(program, cores)
+        code = _compiled[key] = _compiled.pop(key) if key in _compiled else Code(program, cores)
         if len(_compiled) > _PROGRAMS_KEPT:
             del _compiled[next(iter(_compiled))]
     return code
@@ -54,18 +54,18 @@ class NativeRunner(Runner):
         )
 
     def step(self, x: Array, t: Array) -> float:
-        code, state = self._code, self._state.current()
         self._x[...], self._t[...] = x, t
-        accepted = None
+        if self._code.helpers and self._code.cycles > _CYCLES_FOR_HELPERS:
+            with threads.helpers(self._code.helpers) as board:
+                return self._step(board)
+        return self._step(self._board)
+
+    def _step(self, board: Any) -> float:
+        state, accepted = self._state.current(), True
         try:
-            if code.helpers and code.cycles > _CYCLES_FOR_HELPERS:
-                with threads.helpers(code.helpers) as board:
-                    accepted = code.step(state, self._scratch.address, board)
-            else:
-                accepted = code.step(state, self._scratch.address, self._board)
-        finally:
-            if accepted is not False:  # Ctrl-C is noticed as soon as the call returns
-                self.binding.count(1)
+            accepted = self._code.step(state, self._scratch.address, board)
+        finally:  # Ctrl-C during the call is noticed as soon as it returns
+            self.binding.count(accepted)
         if not accepted:
             self._refuse()
         return self._loss.value

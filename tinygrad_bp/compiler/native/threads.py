@@ -24,7 +24,7 @@ _CYCLES_PER_STEP, _CYCLES_PER_PART = 150_000, 1000  # less than these are not wo
 _CACHE = 4 << 20  # bytes; results beyond this are far from every core alike
 _MOST_THREADS = 8
 
-Board = ctypes.c_int64 * 6  # parts not taken, parts not done, task, state, scratch, closed
+Board = ctypes.c_int64 * 6  # parts not taken, parts not done, task, state, scratch, open
 _YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 _CODE = f"""
 declare i32 @{_YIELD}()

@@ -1,0 +1,460 @@
+"""Every way in which a compiled step could differ from the eager loop, and what it does instead."""
+
+import _thread
+import copy
+import gc
+import pickle
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import tinygrad_bp as bp
+from tests.compiler.paths import Eager, assert_same, everything, stepper
+from tinygrad_bp import Tensor, nn, optim
+from tinygrad_bp.compiler import TraceError
+
+pytestmark = pytest.mark.parametrize("backend", ["numpy", "native"])
+
+RNG = np.random.default_rng(0)
+X, T = RNG.normal(size=(8, 3)), RNG.random((8, 2))
+
+
+class Net(nn.Module):
+    """A model with every kind of state and setting."""
+
+    def __init__(self):
+        self.first, self.last = nn.Linear(3, 5, bias=False, rng=0), nn.Linear(5, 2, rng=1)
+        self.middle = [nn.BatchNorm1d(5), nn.LeakyReLU(0.1), nn.Dropout(0.3, rng=2)]
+        self.gain, self.mask, self.shift = 1.0, np.ones(5), Tensor(np.zeros(2))
+        self.config = SimpleNamespace(scale=1.0)
+
+    def forward(self, x):
+        h = self.first(x)
+        for layer in self.middle:
+            h = layer(h)
+        return self.gain * self.config.scale * self.last(h * self.mask) + self.shift
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        self.function, self.w = function, nn.Parameter(np.full((3, 2), 0.5))
+
+    def forward(self, x):
+        return self.function(self, x @ self.w)
+
+
+def build(path, net=None, loss=nn.mse_loss):
+    net = Net() if net is None else net
+    opt = optim.Adam(net.parameters(), lr=0.01)
+    return net, opt, stepper(path, net, loss, opt)
+
+
+def assert_as_eager(backend, story, make=Net, loss=nn.mse_loss):
+    """Tell `story` between steps on both paths, which must end alike."""
+
+    def ending(path):
+        net, opt, step = build(path, make(), loss)
+        losses = [step(X, T), step(X, T)]
+        story(net, opt, step)
+        losses += [step(X, T), step(X, T)]
+        return everything(net, opt) | {"losses": np.array(losses)}
+
+    assert_same(backend, ending(backend), ending("eager"))
+
+
+# Things that change between calls.
+
+
+def another_shape(net, opt, step):
+    step(X[:3], T[:3])
+
+
+def another_dtype(net, opt, step):
+    step(X.astype(np.float32), T > 0.5)
+    step(np.round(3 * X).astype(np.int8), (9 * T).astype(np.uint8))
+
+
+def another_layout_or_container(net, opt, step):
+    step(np.asfortranarray(X)[::-1], T.tolist())
+    step(Tensor(X), Tensor(T))
+
+
+def eval_mode(net, opt, step):
+    net.eval()
+    step(X, T)
+    net.middle[0].train()
+
+
+def learning_rate(net, opt, step):
+    opt.lr = 0.5
+
+
+def schedule(net, opt, step):
+    cosine = optim.CosineAnnealingLR(opt, T_max=5)
+    for _ in range(3):
+        cosine.step()
+        step(X, T)
+
+
+def optimiser_settings(net, opt, step):
+    opt.betas, opt.weight_decay = (0.5, 0.9), 0.1
+
+
+def frozen_and_thawed(net, opt, step):
+    net.last.weight.requires_grad = False
+    step(X, T)
+    net.last.weight.requires_grad = True
+
+
+def frozen_only_for_an_eager_step(net, opt, step):
+    net.last.requires_grad_(False)
+    Eager(net, nn.mse_loss, opt)(X, T)
+    net.last.requires_grad_(True)
+
+
+def edited_weight(net, opt, step):
+    net.first.weight.data[0, 0] += 1
+    step(X, T)
+    with bp.no_grad():
+        net.last.bias -= 1
+
+
+def frozen_weight_edited_through_an_old_handle(net, opt, step):
+    handle = net.first.requires_grad_(False).weight.data
+    step(X, T)
+    handle[0] = 2
+
+
+def loaded_state(net, opt, step):
+    saved = net.state_dict(), opt.state_dict()
+    step(X, T)
+    net.load_state_dict(saved[0])
+    step(X, T)
+    opt.load_state_dict(saved[1])
+
+
+def attribute(net, opt, step):
+    net.gain = 2.0
+
+
+def attribute_of_a_layer(net, opt, step):
+    net.middle[1].negative_slope = 0.5
+    step(X, T)
+    net.middle[2].p = 0.6
+
+
+def attribute_of_a_plain_object(net, opt, step):
+    net.config.scale = 3.0
+
+
+def array_edited_in_place(net, opt, step):
+    net.mask[1] = 0
+
+
+def buffer_edited_or_replaced(net, opt, step):
+    net.shift.data += 1
+    step(X, T)
+    net.shift = Tensor([5.0, 6.0])
+
+
+def layer_replaced_or_added(net, opt, step):
+    net.middle[1] = nn.Tanh()
+    step(X, T)
+    net.middle.append(nn.Sigmoid())
+
+
+def eager_steps_in_between(net, opt, step):
+    Eager(net, nn.mse_loss, opt)(X, T)
+
+
+def a_second_step_on_the_same_model(net, opt, step):
+    stepper(getattr(step, "backend", "eager"), net, nn.l1_loss, opt)(X, T)
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        another_shape, another_dtype, another_layout_or_container, eval_mode, learning_rate,
+        schedule, optimiser_settings, frozen_and_thawed, frozen_only_for_an_eager_step,
+        edited_weight, frozen_weight_edited_through_an_old_handle, loaded_state, attribute,
+        attribute_of_a_layer, attribute_of_a_plain_object, array_edited_in_place,
+        buffer_edited_or_replaced, layer_replaced_or_added, eager_steps_in_between,
+        a_second_step_on_the_same_model,
+    ],
+)  # fmt: skip
+def test_a_change_is_honoured(backend, story):
+    assert_as_eager(backend, story)
+
+
+@pytest.mark.parametrize("use", [lambda x: x, Tensor.detach], ids=["itself", "detached"])
+def test_a_tensor_in_a_closure_is_read_anew(backend, use):
+    teacher = Tensor([1.0, 2.0])
+
+    def make():
+        teacher.data = [1, 2]
+        return Function(lambda net, y: y * use(teacher))
+
+    assert_as_eager(backend, lambda *_: setattr(teacher, "data", [3, 4]), make)
+
+
+def test_a_module_in_a_closure_keeps_its_state_and_its_mode(backend):
+    hidden = []
+
+    def make():
+        hidden[:] = [nn.Sequential(nn.BatchNorm1d(2), nn.Dropout(rng=0))]
+        return Function(lambda net, y: hidden[0](y))
+
+    assert_as_eager(backend, lambda *_: hidden[0].eval(), make)
+
+
+def test_a_tensor_made_in_forward_starts_afresh_each_time(backend):
+    def forward(net, y):
+        total = Tensor(1.0)
+        total += y.detach().sum()
+        return y * total
+
+    assert_as_eager(backend, lambda *_: None, lambda: Function(forward))
+
+
+def test_state_that_reads_other_state_gets_its_old_value(backend):
+    def make():
+        net = Function(forward)
+        net.a, net.b = Tensor(np.eye(2)), Tensor([[1.0, 2.0], [3.0, 4.0]])
+        return net
+
+    def forward(net, y):
+        a, b = net.a.detach(), net.b.detach()
+        net.a += b.T - 0.5 * a.T
+        net.b *= 0.5 * a
+        return y @ a + y @ b
+
+    assert_as_eager(backend, lambda *_: None, make)
+
+
+def test_weights_whose_gradients_are_each_other(backend):
+    def make():
+        net = Function(lambda net, y: y + (net.a * net.b).sum() + (net.a * net.a.T).sum())
+        net.a, net.b = nn.Parameter([[1, 2], [3, 4]]), nn.Parameter([[0, 1], [-1, 2]])
+        return net
+
+    assert_as_eager(backend, lambda *_: None, make)
+
+
+def test_a_parameter_that_gets_no_gradient_is_left_alone(backend):
+    def make():
+        net = Function(lambda net, y: y)
+        net.unused = nn.Parameter([1.0])
+        return net
+
+    assert_as_eager(backend, lambda net, opt, step: setattr(opt, "weight_decay", 0.5), make)
+
+
+# Things that a trace cannot follow.
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda net, y: y if y.sum() > 0 else -y,
+        lambda net, y: y / y.max().item(),
+        lambda net, y: y - y.data.mean(),
+        lambda net, y: y * np.sort(y.detach()),
+        lambda net, y: y + y[y > 0].sum(),
+    ],
+)
+def test_reading_a_value_raises_and_changes_nothing(backend, forward):
+    net, opt, step = build(backend, nn.Sequential(nn.BatchNorm1d(3), Function(forward)))
+    before = everything(net, opt)
+    with pytest.raises(TraceError, match=r"reads a tensor's numbers.*bp\.where"):
+        step(X, T)
+    assert_same("numpy", everything(net, opt), before)
+
+
+def noisy(net, y):
+    return y + RNG.normal(size=y.shape)
+
+
+def counting(net, y):
+    net.calls = getattr(net, "calls", 0) + 1
+    return y if net.calls < 100 else 2 * y
+
+
+def remembering(net, y):
+    net.memory = (0 * y + net.memory).detach()
+    return y + net.memory
+
+
+@pytest.mark.parametrize("forward", [noisy, counting, remembering])
+def test_a_model_that_differs_from_call_to_call_raises(backend, forward):
+    net = Function(forward)
+    net.memory = Tensor(np.zeros((8, 2)))
+    with pytest.raises(TraceError, match="two different programs"):
+        build(backend, net)[2](X, T)
+
+
+def test_outside_state_is_seen_only_by_a_new_trace(backend):
+    """The one known difference, and the reason why `fit` does not compile users' code unasked."""
+    outside = {"gain": 1}
+    net, opt, step = build(backend, Function(lambda net, y: outside["gain"] * y))
+    opt.lr = 0
+    first = step(X, T)
+    outside["gain"] = 2
+    assert step(X, T) == first
+    assert bp.compile(net, nn.mse_loss, opt, backend)(X, T) != first
+
+
+# Bad data.
+
+
+@pytest.mark.parametrize("label", [2, -1, 0.5, np.nan, 2**40])
+def test_a_bad_label_is_refused_and_earlier_batches_are_kept(backend, label):
+    labels = np.array([0, 1, 1, 0, 1, label, 0, 1])
+    net, opt, step = build(backend, loss=nn.cross_entropy)
+    with pytest.raises(ValueError, match="class label is a whole number from 0 to 1"):
+        step.run(X, labels, epochs=2, batch_size=4)
+    with pytest.raises(ValueError, match="class label"):
+        step(X[4:], labels[4:])
+    twin, twin_opt, eager = build("eager", loss=nn.cross_entropy)
+    eager(X[:4], labels[:4])
+    assert_same(backend, everything(net, opt), everything(twin, twin_opt))
+
+
+def test_a_target_out_of_range_is_refused(backend):
+    step = build(backend, loss=nn.binary_cross_entropy_with_logits)[2]
+    step(X, T)
+    with pytest.raises(ValueError, match="from 0 to 1, but one is 7"):
+        step(X, np.where(T.max() == T, 7, T))
+
+
+def test_an_index_is_bounds_checked(backend):
+    net = nn.Embedding(4, 2)
+    step = build("auto" if backend == "native" else backend, net)[2]
+    step([0, 3], T[:2])
+    for tokens in [0, 4], [-1, 0]:
+        with pytest.raises(ValueError, match="from 0 to 3"):
+            step(tokens, T[:2])
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e308])
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu", "softplus", "softmax"])
+def test_nan_and_infinity_spread_as_in_eager(backend, activation, bad):
+    def ending(path):
+        net = nn.BPNetwork([3, 4, 2], activation, rng=0)
+        opt = optim.SGD(net.parameters(), lr=0.1)
+        loss = stepper(path, net, nn.mse_loss, opt)(np.where(X.max() == X, bad, X), T)
+        return everything(net, opt) | {"loss": loss}
+
+    assert_same(backend, ending(backend), ending("eager"))
+
+
+def test_the_branch_not_taken_leaks_no_nan(backend):
+    net = Function(lambda net, y: bp.where(y > 0, bp.sqrt(y), y))
+    assert_as_eager(backend, lambda *_: None, lambda: copy.deepcopy(net))
+
+
+def test_detect_anomaly_still_finds_the_op(backend):
+    step = build(backend, Function(lambda net, y: bp.log(y)))[2]
+    step(abs(X), T)
+    with bp.detect_anomaly(), pytest.raises(FloatingPointError, match="log gave NaN"):
+        step.run(np.concatenate([abs(X), X]), np.concatenate([T, T]), batch_size=8)
+
+
+# What others hold.
+
+
+def test_a_graph_is_still_a_snapshot(backend):
+    net, _, step = build(backend, nn.BPNetwork([3, 4, 2], rng=0))
+    step(X, T)
+    twin = copy.deepcopy(net)
+    loss = nn.mse_loss(net(X), T)
+    step.run(X, T, epochs=5)
+    loss.backward()
+    nn.mse_loss(twin(X), T).backward()
+    assert_same("numpy", net.layers[0].weight.grad, twin.layers[0].weight.grad)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda net, opt: net.first.weight.data,
+        lambda net, opt: net.first.weight.detach(),
+        lambda net, opt: net.first.weight.detach()[1:].T,
+        lambda net, opt: net.middle[0].running_mean.detach(),
+        lambda net, opt: opt.state[0],
+        lambda net, opt: opt.state[0][1][0],
+    ],
+)
+def test_an_array_that_is_held_elsewhere_is_not_overwritten(backend, hold):
+    net, opt, step = build(backend)
+    step(X, T)
+    held = hold(net, opt)
+    before = np.array(held)
+    step(X, T)
+    assert_same("numpy", np.array(held), before)
+
+
+def test_the_data_is_neither_changed_nor_kept(backend):
+    x, t = X.copy(), T.copy()
+    x.flags.writeable = False
+    net, opt, step = build(backend)
+    step.run(x, t, epochs=2, batch_size=3, shuffle=True)
+    assert_same("numpy", t, T)
+    before = everything(net, opt)
+    t[:] = 0
+    assert_same("numpy", everything(net, opt), before)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_trains_by_itself(backend, duplicate):
+    net, opt, step = build(backend)
+    step(X, T)
+    twin, twin_opt, twin_step = duplicate((net, opt, step))
+    assert [step(X, T), step(X, T)] == [twin_step(X, T), twin_step(X, T)]
+    assert_same("numpy", everything(net, opt), everything(twin, twin_opt))
+
+
+# Long runs.
+
+
+def test_ctrl_c_stops_a_run_between_two_steps(backend):
+    net, opt, step = build(backend)
+    step(X, T)
+    threading.Timer(0.02, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        step.run(X, T, epochs=10**12)
+    twin, twin_opt, twin_step = build(backend)
+    twin_step.run(X, T, epochs=opt.steps[0])
+    assert_same("numpy", everything(net, opt), everything(twin, twin_opt))
+
+
+def test_memory_does_not_grow_with_the_steps(backend):
+    step = build(backend)[2]
+    step(X, T)
+    tracemalloc.start()
+    sizes = []
+    for _ in range(2):
+        for _ in range(100):
+            step(X, T)
+            step.run(X, T, shuffle=True)
+        gc.collect()
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert sizes[1] - sizes[0] < 3000
+
+
+def test_threads_may_share_machine_code_or_a_step(backend):
+    def train(step):
+        return [step(X, T) for _ in range(50)] + [*step.run(X, T, epochs=50)]
+
+    expected = train(build(backend)[2])
+    _, opt, shared = build(backend)
+    with ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(train, [build(backend)[2] for _ in range(4)])] == [expected] * 4
+        [*pool.map(train, [shared] * 4)]
+    assert opt.steps[0] == 400
