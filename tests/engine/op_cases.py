@@ -10,12 +10,13 @@ from tinygrad_bp import Tensor, nn
 from tinygrad_bp.engine import ops
 from tinygrad_bp.engine.ops.activations import leaky_step
 from tinygrad_bp.engine.ops.arithmetic import keep_zero
+from tinygrad_bp.engine.ops.convolution import conv2d, to_filters, to_images
 from tinygrad_bp.engine.ops.indexing import one_hot, scatter
 from tinygrad_bp.engine.ops.losses import limit
 from tinygrad_bp.engine.ops.noise import random_mask
 from tinygrad_bp.engine.ops.products import linear
 from tinygrad_bp.engine.ops.reductions import inner, standardize
-from tinygrad_bp.engine.ops.windows import conv2d, correlate, fold, unfold
+from tinygrad_bp.engine.ops.windows import fold, unfold
 
 
 class P(tuple):
@@ -78,9 +79,14 @@ CASES = {
     "dot": (bp.dot, M, T3),
     "unfold": (lambda x: unfold(x, **WINDOW), (1, 2, 3, 4)),
     "fold": (lambda x: fold(x, shape=(1, 1, 3, 4), **WINDOW), (1, 1, 2, 2, 2, 2)),
-    "conv2d": (lambda *xs: conv2d(*xs, stride=(1, 1)), (2, 1, 3, 3), (2, 1, 2, 1), (2,)),
+    "conv2d": (lambda *xs: conv2d(*xs, stride=(1, 1)), (2, 1, 3, 3), (2, 1, 2, 2), (2,)),
     "conv2d with a stride": (lambda *xs: conv2d(*xs, stride=(2, 1)), (1, 2, 4, 2), (1, 2, 1, 2)),
-    "correlate": (lambda x, g: correlate(x, g, **WINDOW), (2, 1, 2, 4), (2, 2, 1, 2)),
+    "correlate": (lambda x, g: to_filters(x, g, **WINDOW), (2, 1, 2, 4), (2, 2, 1, 2)),
+    "conv2d_transposed": (
+        lambda g, w: to_images(g, w, shape=(1, 1, 3, 3), stride=(1, 1)),
+        (1, 2, 2, 2),
+        (2, 1, 2, 2),
+    ),
     "inner": (lambda a, b: inner(a, b, axis=(1,)), M, M),
     "limit": (lambda x: limit(x, size=1.0), M),
     "leaky_step": (lambda x: x * leaky_step(x, slope=1.5), M),

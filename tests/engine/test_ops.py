@@ -193,6 +193,7 @@ def test_a_comparison_counts_and_averages():
         *(bp.relu, bp.softplus, bp.leaky_relu, bp.softmax, nn.LayerNorm(40)),
         *(lambda x, p=p: x**p for p in (3, 4.0, 7, 8)),
         lambda x: x.var(-1),
+        lambda x: x[np.arange(len(x))[:, None] // [1, 2] * [1, 2] - len(x)].sum(1),
         lambda x: x.T.cumsum(0).T,
         lambda x: nn.huber_loss(x, np.zeros(x.shape), "sum") * np.ones(len(x)) / len(x),
     ],

@@ -41,10 +41,12 @@ def topological_sort(root: Tensor) -> list[Tensor]:
             order.append(tensor)
         elif tensor not in seen:
             seen.add(tensor)
+            if tensor.node is None:
+                order.append(tensor)
+                continue
             stack.append((tensor, True))
-            if tensor.node is not None:
-                for _, source in reversed(tensor.node.edges):
-                    stack.append((source, False))
+            for _, source in reversed(tensor.node.edges):
+                stack.append((source, False))
     return order
 
 

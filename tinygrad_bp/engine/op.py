@@ -50,6 +50,7 @@ class Op:
         self.name, self.forward, self.rules = name, forward, rules
         self.formula, self.hint = formula, hint
         self.differentiable: Container[int] = {i for i, rule in enumerate(rules) if rule}
+        self.__doc__ = f"{name}: {formula}".replace("{", "x").replace("}", "") if formula else name
         if self.builtin:
             OPS[name] = self
 

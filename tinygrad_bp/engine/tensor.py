@@ -12,7 +12,7 @@ from tinygrad_bp.engine import ops
 from tinygrad_bp.engine.arrays import Array, as_array, as_numbers
 from tinygrad_bp.engine.dispatch import ArrayMethods
 from tinygrad_bp.engine.graph import Node, backpropagate
-from tinygrad_bp.engine.modes import mode
+from tinygrad_bp.engine.modes import mode, no_grad
 from tinygrad_bp.engine.op import Op, Params, Value
 
 _SCALARS = (int, float, np.integer, np.floating)
@@ -63,14 +63,14 @@ class Tensor(ArrayMethods):
     @staticmethod
     def record(op: Op, inputs: Sequence[Value], params: Params) -> Tensor:
         """Run the forward of `op`, and note in the result where it came from."""
-        values, edges = [], []
+        values, edges, differentiable = [], [], op.differentiable
         for position, x in enumerate(inputs):
             if isinstance(x, Tensor):
                 values.append(x._value.copy() if x._lent else x._value)
-                if x.requires_grad and position in op.differentiable:
+                if x.requires_grad and position in differentiable:
                     edges.append((position, x))
             else:
-                values.append(_constant(x, inputs, position in op.differentiable))
+                values.append(_constant(x, inputs, position in differentiable))
         try:
             result = np.asarray(op.forward(*values, **params))
         except ValueError as error:
@@ -172,7 +172,8 @@ class Tensor(ArrayMethods):
 
     def detach(self) -> Tensor:
         """The same numbers, cut off from the graph."""
-        return Tensor.wrap(self._value.copy() if self._lent else self._value)
+        with no_grad():
+            return self.copy()
 
     def named(self, name: str) -> Tensor:
         """Set the name that pictures and explanations show, and return this tensor."""
@@ -202,7 +203,7 @@ class Tensor(ArrayMethods):
 
 def _constant(raw: Any, inputs: Sequence[Value], is_operand: bool) -> Any:
     """Copy a raw input. It takes the precision of the Tensors beside it, so float32 stays."""
-    if isinstance(raw, _SCALARS):
+    if type(raw) is not np.ndarray and isinstance(raw, _SCALARS):
         return raw.item() if isinstance(raw, np.generic) else raw
     if not is_operand:  # a mask or an index
         return as_numbers(raw).copy()

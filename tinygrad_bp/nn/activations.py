@@ -9,35 +9,55 @@ from tinygrad_bp.nn.module import Module
 
 
 class Identity(Module):
-    """No activation: the output is z itself."""
+    """No activation: the output is z itself.
+
+    >>> nn.Identity()(Tensor([-1, 2]))
+    Tensor([-1.,  2.])
+    """
 
     def forward(self, z: Any) -> Any:
         return z
 
 
 class Sigmoid(Module):
-    """`bp.sigmoid`, between 0 and 1."""
+    """`bp.sigmoid`, between 0 and 1.
+
+    >>> nn.Sigmoid()(Tensor([-1, 2]))
+    Tensor([0.2689, 0.8808])
+    """
 
     def forward(self, z: Any) -> Any:
         return ops.sigmoid(z)
 
 
 class Tanh(Module):
-    """`bp.tanh`, between −1 and 1."""
+    """`bp.tanh`, between −1 and 1.
+
+    >>> nn.Tanh()(Tensor([-1, 2]))
+    Tensor([-0.7616,  0.964 ])
+    """
 
     def forward(self, z: Any) -> Any:
         return ops.tanh(z)
 
 
 class ReLU(Module):
-    """`bp.relu`: z where it is positive, else 0."""
+    """`bp.relu`: z where it is positive, else 0.
+
+    >>> nn.ReLU()(Tensor([-1, 2]))
+    Tensor([0., 2.])
+    """
 
     def forward(self, z: Any) -> Any:
         return ops.relu(z)
 
 
 class LeakyReLU(Module):
-    """`bp.leaky_relu`: z where it is positive, else `negative_slope * z`."""
+    """`bp.leaky_relu`: z where it is positive, else `negative_slope * z`.
+
+    >>> nn.LeakyReLU()(Tensor([-1, 2]))
+    Tensor([-0.01,  2.  ])
+    """
 
     def __init__(self, negative_slope: float = 0.01) -> None:
         self.negative_slope = negative_slope
@@ -47,14 +67,22 @@ class LeakyReLU(Module):
 
 
 class Softplus(Module):
-    """`bp.softplus`, a smooth relu."""
+    """`bp.softplus`, a smooth relu.
+
+    >>> nn.Softplus()(Tensor([-1, 2]))
+    Tensor([0.3133, 2.1269])
+    """
 
     def forward(self, z: Any) -> Any:
         return ops.softplus(z)
 
 
 class GELU(Module):
-    """`bp.gelu`: z times the normal distribution's Φ(z)."""
+    """`bp.gelu`: z times the normal distribution's Φ(z).
+
+    >>> nn.GELU()(Tensor([-1, 2]))
+    Tensor([-0.1587,  1.9545])
+    """
 
     def __init__(self, approximate: str = "none") -> None:
         self.approximate = approximate
@@ -64,7 +92,11 @@ class GELU(Module):
 
 
 class Softmax(Module):
-    """`bp.softmax`: probabilities along `axis`. `cross_entropy` wants the logits instead."""
+    """`bp.softmax`: probabilities along `axis`. `cross_entropy` wants the logits instead.
+
+    >>> nn.Softmax()(Tensor([-1, 2]))
+    Tensor([0.0474, 0.9526])
+    """
 
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis

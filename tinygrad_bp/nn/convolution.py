@@ -7,8 +7,9 @@ from numpy.typing import DTypeLike
 
 from tinygrad_bp import checks
 from tinygrad_bp.engine import Value, ops
+from tinygrad_bp.engine.ops.convolution import conv2d
 from tinygrad_bp.engine.ops.shapes import shaped
-from tinygrad_bp.engine.ops.windows import conv2d, unfold
+from tinygrad_bp.engine.ops.windows import unfold
 from tinygrad_bp.nn.init import weight_and_bias
 from tinygrad_bp.nn.layers import as_input
 from tinygrad_bp.nn.module import Module

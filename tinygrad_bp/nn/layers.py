@@ -55,7 +55,9 @@ class Linear(Module):
                 f"input has shape {x.shape}. "
                 + ("Make it a column with x.reshape(-1, 1)." if column else "A sample is a row.")
             )
-        return x @ self.weight if self.bias is None else linear(x, self.weight, self.bias)
+        if self.bias is None:
+            return x @ self.weight
+        return Tensor.record(linear, (x, self.weight, self.bias), {})
 
     def extra_repr(self) -> str:
         return f"{self.in_features} → {self.out_features}"

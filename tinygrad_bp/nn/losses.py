@@ -155,4 +155,5 @@ def is_summed(loss: Loss, y: Any, t: Any) -> bool:
     with no_grad(), np.errstate(all="ignore"):
         once = float(loss(Tensor(y), t))
         twice = float(loss(Tensor(np.concatenate([y, y])), np.concatenate([t, t])))
-    return abs(twice - once) > float(np.finfo(y.dtype).eps) ** 0.7 * abs(once)  # beyond rounding
+    rounding: float = float(np.finfo(y.dtype).eps) ** 0.7
+    return abs(twice - once) > rounding * abs(once)

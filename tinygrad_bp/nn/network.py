@@ -56,9 +56,10 @@ class BPNetwork(Module):
         self.activation, self.output = as_activation(activation), as_activation(output)
 
     def forward(self, x: Any) -> Any:
-        for layer in self.layers[:-1]:
+        *hidden, last = self.layers
+        for layer in hidden:
             x = self.activation(layer(x))
-        return self.output(self.layers[-1](x))
+        return self.output(last(x))
 
     def extra_repr(self) -> str:
         return "-".join(map(str, self.sizes))

@@ -95,12 +95,16 @@ class Adam(Optimizer):
     ) -> tuple[Value, ...]:
         beta1, beta2 = self.betas
         m = beta1 * m + (1 - beta1) * g
-        v = beta2 * v + (1 - beta2) * (g * g)
+        v = beta2 * v + (1 - beta2) * np.square(g)
         return w - step_size * (m / (np.sqrt(v) + eps)), m, v
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the weights directly, apart from the running means."""
+    """Adam whose weight decay shrinks the weights directly, apart from the running means.
+
+    >>> optim.AdamW(nn.Linear(3, 2).parameters(), weight_decay=0.1)
+    AdamW(8 weights, lr=0.001)
+    """
 
     def __init__(
         self,
@@ -121,7 +125,11 @@ class AdamW(Adam):
 
 
 class RMSprop(Optimizer):
-    """Steps along g, divided by the root of a running mean of g²."""
+    """Steps along g, divided by the root of a running mean of g².
+
+    >>> optim.RMSprop(nn.Linear(3, 2).parameters(), momentum=0.9)
+    RMSprop(8 weights, lr=0.01)
+    """
 
     def __init__(
         self,
@@ -158,6 +166,9 @@ class Rprop(Optimizer):
     """Uses only the sign of g, for full batches. Each weight has its own step size, at first `lr`.
 
     It grows by `etas[1]` while the sign holds, and shrinks by `etas[0]` when the sign flips.
+
+    >>> optim.Rprop(nn.Linear(3, 2).parameters())
+    Rprop(8 weights, lr=0.01)
     """
 
     def __init__(

@@ -45,9 +45,10 @@ class Group:
         return new
 
     def adopt(self, w: Array, *slots: Array) -> None:
+        self.w, self.slots, self.views = w, slots, []
         for p, part, shape in self.parts:
-            p._value, p._lent = w[part].reshape(shape), False
-        self.w, self.slots, self.views = w, slots, [p._value for p in self.params]
+            p._value, p._lent = w[part] if len(shape) == 1 else w[part].reshape(shape), False
+            self.views.append(p._value)
 
     def split_into(self, state: list[Slots]) -> None:
         for i, (_, part, shape) in zip(self.places, self.parts, strict=True):
@@ -57,7 +58,8 @@ class Group:
 def _joined(arrays: Sequence[Array]) -> Array:
     if len(arrays) == 1 and arrays[0].size > BLOCK:  # read in blocks, so it need not be copied
         return arrays[0].ravel()
-    return np.concatenate(arrays, axis=None)
+    # Several times quicker than np.concatenate on a few small arrays.
+    return np.frombuffer(b"".join([array.tobytes() for array in arrays]), arrays[0].dtype)
 
 
 def grouped(

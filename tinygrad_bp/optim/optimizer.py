@@ -16,6 +16,15 @@ class Optimizer:
 
     Like a gradient rule, `update` uses only operators and ops, element by element. It runs on
     arrays here, and on Tensors when a step is compiled.
+
+    >>> class SignDescent(optim.Optimizer):
+    ...     def update(self, w, g, rates):
+    ...         return (w - rates[0] * bp.sign(g),)
+    >>> w = nn.Parameter(1.0)
+    >>> w.grad = 100
+    >>> SignDescent([w], lr=0.25).step()
+    >>> w.item()
+    0.75
     """
 
     def __init__(self, params: Iterable[Tensor], lr: float) -> None:

@@ -12,7 +12,16 @@ from tinygrad_bp.state import State, matched
 
 
 class Schedule:
-    """A subclass gives the learning rate of the epoch that is about to start, in `next_lr`."""
+    """A subclass gives the learning rate of the epoch that is about to start, in `next_lr`.
+
+    >>> class Harmonic(optim.Schedule):
+    ...     def next_lr(self, epoch):
+    ...         return self.base_lr / (1 + epoch)
+    >>> opt = optim.SGD(nn.Linear(1, 1).parameters(), lr=1.0)
+    >>> Harmonic(opt).step()
+    >>> opt.lr
+    0.5
+    """
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer, self.base_lr, self.epoch = optimizer, optimizer.lr, 0

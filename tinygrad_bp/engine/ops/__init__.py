@@ -1,6 +1,6 @@
 """Every op, by family, each beside its gradient rules. These names are also `bp.<name>`."""
 
-from tinygrad_bp.engine.ops import losses, noise, windows  # noqa: F401
+from tinygrad_bp.engine.ops import convolution, losses, noise, windows  # noqa: F401
 from tinygrad_bp.engine.ops.activations import (
     gelu,
     leaky_relu,

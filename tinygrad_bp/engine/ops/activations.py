@@ -11,12 +11,12 @@ from tinygrad_bp.engine.ops.arithmetic import exp
 from tinygrad_bp.engine.ops.gaussian import normal_cdf
 from tinygrad_bp.engine.ops.reductions import axes_of, inner, reduce, restore, sum_op
 from tinygrad_bp.engine.ops.shapes import Axes, Shape, shaped
-from tinygrad_bp.engine.ops.shortcuts import at_least
+from tinygrad_bp.engine.ops.shortcuts import at_least, by_column
 
 
 @np.errstate(over="ignore")  # exp overflows to infinity, and 1 / infinity is the right answer
 def _sigmoid(z: Array) -> Any:
-    return 1 / (1 + np.exp(-z))
+    return 1.0 / (1.0 + np.exp(-z))
 
 
 sigmoid = Op("sigmoid", _sigmoid, lambda g, y, z: g * (y * (1 - y)), formula="σ({0})")
@@ -49,7 +49,11 @@ leaky_relu_op = Op(
 
 
 def leaky_relu(z: Value, negative_slope: float = 0.01) -> Value:
-    """`z` where it is positive, and `negative_slope * z` elsewhere."""
+    """`z` where it is positive, and `negative_slope * z` elsewhere.
+
+    >>> bp.leaky_relu(Tensor([-1, 2]))
+    Tensor([-0.01,  2.  ])
+    """
     return leaky_relu_op(shaped(z), slope=float(negative_slope))
 
 
@@ -61,7 +65,11 @@ softplus = Op("softplus", _softplus, lambda g, y, z: g * sigmoid(z), formula="so
 
 
 def gelu(z: Value, approximate: str = "none") -> Value:
-    """`z` times the normal distribution's Φ(z). `approximate="tanh"` is the quicker stand-in."""
+    """`z` times the normal distribution's Φ(z). `approximate="tanh"` is the quicker stand-in.
+
+    >>> bp.gelu(Tensor([-1, 2]))
+    Tensor([-0.1587,  1.9545])
+    """
     z = shaped(z)
     if approximate == "none":
         return z * normal_cdf(z)
@@ -72,6 +80,7 @@ def gelu(z: Value, approximate: str = "none") -> Value:
 
 def _shifted(z: Array, axis: Shape) -> Any:
     # Subtracting the largest changes no softmax, and keeps exp from overflowing.
+    z = by_column(z)
     return z - np.maximum.reduce(z, axis=axis, keepdims=True)
 
 
@@ -100,13 +109,21 @@ log_softmax_op = Op(
 
 
 def softmax(z: Value, axis: Axes = -1) -> Value:
-    """Turn scores into probabilities that add up to 1 along `axis`."""
+    """Turn scores into probabilities that add up to 1 along `axis`.
+
+    >>> bp.softmax(Tensor([1000, 1000]))
+    Tensor([0.5, 0.5])
+    """
     z = shaped(z)
     return softmax_op(z, axis=axes_of(z, axis))
 
 
 def log_softmax(z: Value, axis: Axes = -1) -> Value:
-    """The logarithm of `softmax`, without its underflow."""
+    """The logarithm of `softmax`, without its underflow.
+
+    >>> bp.log_softmax(Tensor([1000, 0]))
+    Tensor([    0., -1000.])
+    """
     z = shaped(z)
     return log_softmax_op(z, axis=axes_of(z, axis))
 
@@ -128,5 +145,9 @@ logsumexp_op = Op(
 
 
 def logsumexp(z: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """`log(sum(exp(z)))` without overflow: a smooth maximum."""
+    """`log(sum(exp(z)))` without overflow: a smooth maximum.
+
+    >>> bp.logsumexp(Tensor([1000, 0]))
+    Tensor(1000.)
+    """
     return reduce(logsumexp_op, z, axis, keepdims)

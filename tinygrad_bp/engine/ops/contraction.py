@@ -46,7 +46,11 @@ einsum_op = VariadicOp("einsum", _einsum, _einsum_rule)
 
 
 def einsum(subscripts: str, *operands: Value, optimize: Any = None) -> Value:
-    """A sum of products in Einstein's notation, as in numpy. `optimize` is chosen by size."""
+    """A sum of products in Einstein's notation, as in numpy. `optimize` is chosen by size.
+
+    >>> bp.einsum("ii", Tensor([[1, 2], [3, 4]]))
+    Tensor(5.)
+    """
     operands = tuple(map(shaped, operands))
     left, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = left.split(",")

@@ -42,8 +42,17 @@ def _scatter(g: Array, *arrays: Array, key: Key, shape: Shape) -> Array:
         return result
     # np.add.at is quick only in one dimension, so find each number's place in the flat result.
     if len(key) == 1:
-        width = math.prod(shape[1:])
-        places = whole[0].astype(np.intp).reshape(-1, 1) * width + np.arange(width)
+        width, rows = math.prod(shape[1:]), whole[0].astype(np.intp).ravel()
+        if g.size > 4096:  # assigning is quicker still, and leaves only repeated rows to be added
+            g, turns, last = (
+                g.reshape(-1, *shape[1:]),
+                np.arange(len(rows)),
+                np.empty(shape[0], int),
+            )
+            result[rows], last[rows] = g, turns
+            lost = last[rows] != turns
+            g, rows = g[lost], rows[lost]
+        places = rows[:, None] * width + np.arange(width)
     else:
         places = np.arange(result.size).reshape(shape)[whole]
     np.add.at(result.reshape(-1), places.ravel(), g.ravel())

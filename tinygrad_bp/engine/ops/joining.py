@@ -35,7 +35,11 @@ concatenate_op = VariadicOp(
 
 
 def concatenate(tensors: Iterable[Value], axis: int | None = 0) -> Value:
-    """Join tensors along an axis that they have."""
+    """Join tensors along an axis that they have.
+
+    >>> bp.concatenate([Tensor([1]), [2, 3]])
+    Tensor([1., 2., 3.])
+    """
     parts = [ravel(x) if axis is None else shaped(x) for x in _parts(tensors, "concatenate")]
     if len({x.ndim for x in parts}) > 1 or not parts[0].ndim:
         raise ValueError(
@@ -55,7 +59,11 @@ stack_op = VariadicOp("stack", _stack, lambda g, y, parts, i, axis: _along(g, ax
 
 
 def stack(tensors: Iterable[Value], axis: int = 0) -> Value:
-    """Join tensors of one shape along a new axis."""
+    """Join tensors of one shape along a new axis.
+
+    >>> bp.stack([Tensor(1), Tensor(2)])
+    Tensor([1., 2.])
+    """
     parts = _parts(tensors, "stack")
     shapes = {getattr(x, "shape", ()) for x in parts}
     if len(shapes) > 1:
@@ -64,7 +72,11 @@ def stack(tensors: Iterable[Value], axis: int = 0) -> Value:
 
 
 def split(x: Value, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Value]:
-    """Cut `x` into a number of equal parts, or at the given positions."""
+    """Cut `x` into a number of equal parts, or at the given positions.
+
+    >>> bp.split(Tensor([1, 2, 3]), [1])
+    [Tensor([1.]), Tensor([2., 3.])]
+    """
     x = shaped(x)
     axis = normalize_axis_index(axis, x.ndim)
     runs = np.split(np.arange(x.shape[axis]), indices_or_sections)
@@ -90,7 +102,11 @@ pad_op = Op("pad", _pad, lambda g, y, x, widths, value: g[_inside(x.shape, width
 
 
 def pad(x: Value, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Value:
-    """Surround `x` with a constant or, as `mode` says, with its own numbers."""
+    """Surround `x` with a constant or, as `mode` says, with its own numbers.
+
+    >>> bp.pad(Tensor([1, 2]), 1)
+    Tensor([0., 1., 2., 0.])
+    """
     x = shaped(x)
     table = np.empty((x.ndim, 2), int)
     np.copyto(table, pad_width)

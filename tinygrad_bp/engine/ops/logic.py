@@ -58,7 +58,11 @@ minimum = Op(
 def clip(
     x: Value, a_min: Value = None, a_max: Value = None, *, min: Value = None, max: Value = None
 ) -> Value:
-    """Limit `x` to a range, either end of which may be None. numpy has two names for each end."""
+    """Limit `x` to a range, either end of which may be None. numpy has two names for each end.
+
+    >>> bp.clip(Tensor([-2, 0.5, 2]), 0, 1)
+    Tensor([0. , 0.5, 1. ])
+    """
     min, max = a_min if min is None else min, a_max if max is None else max
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)

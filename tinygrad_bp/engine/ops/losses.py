@@ -82,8 +82,8 @@ huber = Op(
 )
 
 
-def _rows(z: Value) -> int:
-    return int(z.size // z.shape[-1])
+def _rows(z: Value) -> Any:
+    return z.size // z.shape[-1]
 
 
 def _cross_entropy(z: Array, t: Array) -> Any:

@@ -66,13 +66,21 @@ outer_op: Op = Op(
 
 
 def outer(a: Value, b: Value) -> Value:
-    """The matrix of every element of `a` times every element of `b`."""
+    """The matrix of every element of `a` times every element of `b`.
+
+    >>> bp.outer(Tensor([2]), [3, 4])
+    Tensor([[6., 8.]])
+    """
     a, b = shaped(a), shaped(b)
     return outer_op(a if a.ndim == 1 else ravel(a), b if b.ndim == 1 else ravel(b))
 
 
 def dot(a: Value, b: Value) -> Value:
-    """numpy's `dot`: sum over the last axis of `a` and the last but one of `b`."""
+    """numpy's `dot`: sum over the last axis of `a` and the last but one of `b`.
+
+    >>> bp.dot(Tensor([1, 2]), [3, 4])
+    Tensor(11.)
+    """
     a, b = shaped(a), shaped(b)
     if not a.ndim or not b.ndim:
         return multiply(a, b)

@@ -47,7 +47,11 @@ sum_op = Op("sum", _sum, _sum_rule, formula="Σ {0}")
 
 
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Add up over `axis`, or over everything."""
+    """Add up over `axis`, or over everything.
+
+    >>> bp.sum(Tensor([[1, 2], [3, 4]]), axis=0)
+    Tensor([4., 6.])
+    """
     return reduce(sum_op, x, axis, keepdims)
 
 
@@ -73,7 +77,11 @@ mean_op = Op(
 
 
 def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Average over `axis`, or over everything."""
+    """Average over `axis`, or over everything.
+
+    >>> bp.mean(Tensor([[1, 2], [3, 4]]), axis=1)
+    Tensor([1.5, 3.5])
+    """
     return reduce(mean_op, x, axis, keepdims)
 
 
@@ -96,12 +104,20 @@ min_op = Op("min", _min, _winners_rule, formula="min({0})")
 
 
 def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """The largest number over `axis`. Ties share the gradient equally."""
+    """The largest number over `axis`. Ties share the gradient equally.
+
+    >>> bp.grad(bp.max)([1, 1, 0])
+    Tensor([0.5, 0.5, 0. ])
+    """
     return reduce(max_op, x, axis, keepdims)
 
 
 def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """The smallest number over `axis`. Ties share the gradient equally."""
+    """The smallest number over `axis`. Ties share the gradient equally.
+
+    >>> bp.min(Tensor([[1, 4], [3, 2]]), axis=0)
+    Tensor([1., 2.])
+    """
     return reduce(min_op, x, axis, keepdims)
 
 
@@ -131,12 +147,20 @@ std_op = Op(
 
 
 def var(x: Value, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
-    """The variance over `axis`, dividing by the count less `ddof`."""
+    """The variance over `axis`, dividing by the count less `ddof`.
+
+    >>> bp.var(Tensor([1, 3]), ddof=1)
+    Tensor(2.)
+    """
     return reduce(var_op, x, axis, keepdims, ddof=ddof)
 
 
 def std(x: Value, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
-    """The standard deviation over `axis`, dividing by the count less `ddof`."""
+    """The standard deviation over `axis`, dividing by the count less `ddof`.
+
+    >>> bp.std(Tensor([1, 5]))
+    Tensor(2.)
+    """
     return reduce(std_op, x, axis, keepdims, ddof=ddof)
 
 
@@ -167,7 +191,11 @@ cumsum_op: Op = Op(
 
 
 def cumsum(x: Value, axis: int | None = None) -> Value:
-    """Running totals along `axis`, or along all the numbers in order."""
+    """Running totals along `axis`, or along all the numbers in order.
+
+    >>> bp.cumsum(Tensor([1, 2, 3]))
+    Tensor([1., 3., 6.])
+    """
     return cumsum_op(ravel(x) if axis is None else shaped(x), axis=axis or 0, reverse=False)
 
 
@@ -176,20 +204,36 @@ argmin_op = Op("argmin", np.argmin)
 
 
 def argmax(x: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
-    """The position of the largest number. It has no gradient."""
+    """The position of the largest number. It has no gradient.
+
+    >>> bp.argmax(Tensor([1, 5, 2])).item()
+    1
+    """
     return argmax_op(x, axis=axis, keepdims=keepdims)
 
 
 def argmin(x: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
-    """The position of the smallest number. It has no gradient."""
+    """The position of the smallest number. It has no gradient.
+
+    >>> bp.argmin(Tensor([1, 5, 2])).item()
+    0
+    """
     return argmin_op(x, axis=axis, keepdims=keepdims)
 
 
 def any(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Whether any element over `axis` is true."""
+    """Whether any element over `axis` is true.
+
+    >>> bp.any(Tensor([1, -1]) > 0).item()
+    True
+    """
     return sum(shaped(x) != 0, axis, keepdims) > 0
 
 
 def all(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Whether every element over `axis` is true."""
+    """Whether every element over `axis` is true.
+
+    >>> bp.all(Tensor([1, -1]) > 0).item()
+    False
+    """
     return sum(shaped(x) == 0, axis, keepdims) == 0

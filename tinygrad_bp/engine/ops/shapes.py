@@ -40,7 +40,11 @@ truncate_op = Op("truncate", _cast, formula="{dtype}({0})")
 
 
 def astype(x: Value, dtype: DTypeLike) -> Value:
-    """Convert to `dtype`. Integers and booleans have no gradient."""
+    """Convert to `dtype`. Integers and booleans have no gradient.
+
+    >>> bp.astype(Tensor([1.5]), "float32")
+    Tensor([1.5], dtype=float32)
+    """
     x, dtype = shaped(x), np.dtype(dtype)
     if x.dtype == dtype:
         return x
@@ -55,23 +59,39 @@ reshape_op = Op("reshape", _reshape, lambda g, y, x, shape: g.reshape(x.shape))
 
 
 def reshape(x: Value, shape: int | Sequence[int]) -> Value:
-    """Give the same numbers another shape. One size may be -1, for whatever is left."""
+    """Give the same numbers another shape. One size may be -1, for whatever is left.
+
+    >>> bp.reshape(Tensor([1, 2, 3, 4]), (2, -1)).shape
+    (2, 2)
+    """
     return reshape_op(shaped(x), shape=_as_shape(shape))
 
 
 def ravel(x: Value) -> Value:
-    """All the numbers in one dimension."""
+    """All the numbers in one dimension.
+
+    >>> bp.ravel(Tensor([[1], [2]]))
+    Tensor([1., 2.])
+    """
     return reshape(x, -1)
 
 
 def squeeze(x: Value, axis: Axes = None) -> Value:
-    """Remove axes of size 1."""
+    """Remove axes of size 1.
+
+    >>> bp.squeeze(Tensor([[1], [2]]))
+    Tensor([1., 2.])
+    """
     x = shaped(x)
     return reshape(x, np.squeeze(np.broadcast_to(0, x.shape), axis).shape)
 
 
 def expand_dims(x: Value, axis: int | Sequence[int]) -> Value:
-    """Insert axes of size 1."""
+    """Insert axes of size 1.
+
+    >>> bp.expand_dims(Tensor([1, 2]), 0)
+    Tensor([[1., 2.]])
+    """
     x, axes = shaped(x), _as_shape(axis)
     shape = list(x.shape)
     for position in sorted(normalize_axis_tuple(axes, x.ndim + len(axes))):
@@ -94,7 +114,11 @@ permute_op = Op(
 
 
 def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
-    """Reverse the axes, or put them in the order `axes`."""
+    """Reverse the axes, or put them in the order `axes`.
+
+    >>> bp.transpose(Tensor([[1], [2]]))
+    Tensor([[1., 2.]])
+    """
     x = shaped(x)
     if axes is None:
         return transpose_op(x)
@@ -107,7 +131,11 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
 
 
 def swapaxes(x: Value, axis1: int, axis2: int) -> Value:
-    """Exchange two axes."""
+    """Exchange two axes.
+
+    >>> bp.swapaxes(Tensor(np.ones((2, 3, 4))), 0, -1).shape
+    (4, 3, 2)
+    """
     x = shaped(x)
     axes = list(range(x.ndim))
     first, second = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
@@ -125,7 +153,11 @@ broadcast_op = Op("broadcast_to", _broadcast_to, lambda g, y, x, shape: g)
 
 
 def broadcast_to(x: Value, shape: int | Sequence[int]) -> Value:
-    """Repeat `x` along new axes and axes of size 1 until it has `shape`."""
+    """Repeat `x` along new axes and axes of size 1 until it has `shape`.
+
+    >>> bp.broadcast_to(Tensor(7), 3)
+    Tensor([7., 7., 7.])
+    """
     x, shape = shaped(x), _as_shape(shape)
     if x.ndim > len(shape):
         raise ValueError(f"Shape {x.shape} cannot be broadcast to {shape}, which has fewer axes.")

@@ -1,5 +1,6 @@
 """Ways round numpy's slow spots. Each function means what its last line says."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -43,9 +44,16 @@ def sum_of_products(a: Any, b: Any, axis: tuple[int, ...]) -> Any:
 
 def masked_total(x: Any, weights: Any) -> Any:
     """A weight of 0 leaves its number out, even the −∞ of a class that is ruled out."""
-    if type(x) is type(weights) is np.ndarray and np.isfinite(total := np.vdot(x, weights)):
+    if type(x) is type(weights) is np.ndarray and math.isfinite(total := np.vdot(x, weights)):
         return total
     return np.add.reduce(weights * np.where(weights == 0, 0, x), axis=None)
+
+
+def by_column(x: Any) -> Any:
+    """numpy pays for each run of neighbours in memory, so store many short rows by column."""
+    if type(x) is np.ndarray and x.ndim == 2 and x.shape[1] <= min(32, len(x)):
+        return x.copy("F")
+    return x
 
 
 def running_total(x: Any, axis: int) -> Any:
