@@ -14,10 +14,11 @@ import numpy as np
 from tinygrad_bp.engine import Array, Tensor
 from tinygrad_bp.show.findings import Finding
 from tinygrad_bp.show.flow_sizes import Measurement, length
-from tinygrad_bp.show.layers import Activation, Layer, node_of, recorded, spine
-from tinygrad_bp.show.names import Names, calls, printable
+from tinygrad_bp.show.layers import Layer, spine
+from tinygrad_bp.show.names import Names, calls, node_of, printable
 from tinygrad_bp.show.numbers import counted, number
 from tinygrad_bp.show.shadow import redone
+from tinygrad_bp.show.snapshot import Snapshot
 
 FLAT, OFF = 0.02, 1e-3  # slopes below which a unit is saturated, or switched off
 
@@ -61,34 +62,16 @@ class _Doctor:
         results = [loss, *(gradients[tensor] for tensor in order if tensor.node is None)]
         if all(np.isfinite(x).all() for x in results):
             return  # an infinity that does no harm, such as a mask's, is no fault
-        where, message = self._first_non_finite(forward=not np.isfinite(loss).all())
+        fault = Snapshot(self.measured.loss).first_fault()
+        place = fault.place if fault else self.measured.loss
+        where, node = self.names[place], getattr(place, "node", None)
+        origin = f", a result of {printable(node.op.name)}" if node else ""
+        message = f"The {fault.text if fault else 'fault'} is at {where}{origin}."
         remedy = (
             "Look for NaN in the data, a learning rate that is too high, or a log, root or "
             "division at 0. `with bp.detect_anomaly():` names the line."
         )
         yield Finding("non-finite", where, message, remedy)
-
-    def _first_non_finite(self, forward: bool) -> tuple[str, str]:
-        inner = [tensor for tensor in self.measured.order if tensor.node]
-        if not forward:
-            for tensor in reversed(inner):
-                for _, source in node_of(tensor).edges:
-                    if not np.isfinite(self.measured.gradients[source]).all():
-                        name, op = self.names[source], printable(node_of(tensor).op.name)
-                        return name, f"Going back through {op}, ∂E/∂{name} is the first NaN or ∞."
-        tensor = self.measured.loss
-        while True:  # follow the bad numbers back to where they began
-            node = node_of(tensor)
-            pairs = zip(node.inputs, node.values, strict=True)
-            bad = [x for x, value in pairs if np.ndim(x) or isinstance(x, Tensor)
-                   if not np.isfinite(value).all()]  # fmt: skip
-            if not bad:
-                name, op = self.names[tensor], printable(node.op.name)
-                return name, f"The forward pass turns to NaN or ∞ at {name}, a result of {op}."
-            made = [x for x in bad if getattr(x, "node", None) and x in self.measured.gradients]
-            if not made:
-                return self.names[bad[0]], f"{self.names[bad[0]]} holds NaN or ∞ from the start."
-            tensor = made[0]
 
     def vanishing(self) -> Iterator[Finding]:
         reached = [layer for layer in self.chain if self.flows[layer].delta]
@@ -151,7 +134,7 @@ class _Doctor:
         for layer in self.measured.layers:
             for index, f in enumerate([layer.activation, *layer.later_activations]):
                 if f and f.name != "softmax" and node_of(f.output).result.size:
-                    z, slopes = (_by_unit(x, layer) for x in (_input(f), abs(f.slopes())))
+                    z, slopes = (_by_unit(x, layer) for x in (f.input, abs(f.slopes())))
                     key = self.flows[layer].number, index, f.name, z.shape[1]
                     pooled[key].append((layer, z, slopes))
         return [
@@ -263,10 +246,6 @@ class _Doctor:
                 "a comparison or rounding, whose slope is zero."
             )
             yield Finding("no-gradient", where, f"The gradient of {where} is exactly 0.", remedy)
-
-
-def _input(activation: Activation) -> Array:
-    return recorded(activation.z, activation.steps[0])
 
 
 def _by_unit(array: Array, layer: Layer) -> Array:

@@ -14,6 +14,7 @@ from tinygrad_bp.show.findings import Finding
 from tinygrad_bp.show.mistakes import Impersonator, Mistake, Results
 from tinygrad_bp.show.names import Names
 from tinygrad_bp.show.numbers import number, shape_text
+from tinygrad_bp.show.rounding import rounding_spreads
 
 MOST_SEARCHES = 3  # wrong answers for which every mistake is tried
 
@@ -59,6 +60,9 @@ class Examiner:
                 if source.node is None:  # a weight's turn comes just after that of its z
                     self._place[source] = at - 0.5
         self._answers = sorted(answers, key=lambda answer: -self._place[answer.tensor])
+        if any(x.has_shape and x.fit(x.truth) is not Fit.ROUNDED for x in answers):
+            for answer, spread in rounding_spreads(order, answers).items():
+                answer.spread = spread
         self._truth = {answer: answer.truth for answer in answers}
         self._searches = 0
         self._stories: list[_Story] = []
@@ -72,8 +76,6 @@ class Examiner:
     def _mark(self, answer: Answer) -> str:
         if not answer.has_shape:
             return self._report([_misshapen(answer)])
-        if answer.fit(answer.truth) is Fit.OFF:
-            answer.spread = self._impersonator.rounding_spread(answer)
         fit, mistakes = answer.fit(answer.truth), [_TRANSPOSED] * answer.is_transposed
         if fit is not Fit.ROUNDED and (story := self._explain(answer, fit)):
             self._stories.append(story)
@@ -101,13 +103,15 @@ class Examiner:
                 return story
         if is_doubtful and answer.digits < 2:
             return None
-        candidates = self._candidates(answer, only_slips=is_doubtful and answer.digits < 6)
+        only_slips = is_doubtful and (answer.digits < 4 or _is_within_spread(answer, times=2))
+        candidates = self._candidates(answer, only_slips)
         stories = [story for story in candidates if story.fit(answer) <= enough]
 
         def cost(story: _Story) -> tuple[float, int]:
             loose = story.fit(answer) * (2 if answer.digits >= 6 else 0.5)
             unexplained = sum(story.fit(other) is Fit.OFF for other in self._answers)
-            return len(story.mistakes) + story.doubt + loose, unexplained
+            count = sum(0.5 if mistake is _SIGN else 1 for mistake in story.mistakes)
+            return count + story.doubt + loose, unexplained
 
         return min(stories, key=cost, default=None)
 
@@ -129,7 +133,7 @@ class Examiner:
         if is_rich and np.isfinite(factor) and abs(factor - 1) > 0.05 and not only_slips:
             remedy = "Look for a factor that is lost or extra, such as the learning rate."
             mistake = Mistake("scale", f"every number is multiplied by {number(factor)}", remedy)
-            yield _Story((mistake,), self._truth, factor, doubt=1.5)
+            yield _Story((mistake,), self._truth, factor, doubt=0.75)
 
     def _passes(self, answer: Answer) -> Iterator[tuple[tuple[Mistake, ...], Results]]:
         yield (), self._truth
@@ -167,8 +171,8 @@ class Examiner:
         }
 
 
-def _is_within_spread(answer: Answer) -> bool:
-    return bool(np.all((abs(answer.given - answer.truth) <= answer.spread)[answer.known]))
+def _is_within_spread(answer: Answer, times: int = 1) -> bool:
+    return bool(np.all((abs(answer.given - answer.truth) <= times * answer.spread)[answer.known]))
 
 
 def _simplest(causes: list[str]) -> str:

@@ -13,7 +13,8 @@ import numpy as np
 
 from tinygrad_bp.engine import Node, Observer, Tensor, backpropagate, topological_sort
 from tinygrad_bp.nn.deltas import tracked_loss
-from tinygrad_bp.show.layers import Layer, find_layers, node_of
+from tinygrad_bp.show.layers import Layer, find_layers
+from tinygrad_bp.show.names import node_of
 from tinygrad_bp.show.numbers import rms
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from tinygrad_bp import nn
 from tinygrad_bp.engine import Array, Node, Tensor, backpropagate
+from tinygrad_bp.show.names import node_of
 
 _VIEWS = {"identity", "cast", "reshape", "transpose", "permute", "broadcast_to", "index"}
 _PRODUCTS = {"matmul", "linear", "multiply", "einsum", "outer", "index"}
@@ -23,23 +24,18 @@ _ACTIVATIONS = {"sigmoid", "tanh", "relu", "leaky_relu", "softplus", "softmax"}
 Users = dict[Tensor, list[Tensor]]
 
 
-def node_of(tensor: Tensor) -> Node:
-    assert tensor.node is not None
-    return tensor.node
-
-
-def recorded(tensor: Tensor, user: Tensor) -> Array:
-    """The numbers that `tensor` held when `user` was made from it."""
-    node = node_of(user)
-    return np.asarray(next(v for x, v in zip(node.inputs, node.values, strict=True) if x is tensor))
-
-
 @dataclass(eq=False)
 class Activation:
     """A function of `z` alone. It is one op, or several as in `1 / (1 + exp(-z))`."""
 
     z: Tensor
     steps: list[Tensor]
+
+    @property
+    def input(self) -> Array:
+        """The numbers that `z` held."""
+        node = node_of(self.steps[0])
+        return np.asarray(node.values[node.edges[0][0]])
 
     @property
     def output(self) -> Tensor:

@@ -13,15 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.engine import Array, Node, Op, Tensor, ops
+from tinygrad_bp.engine import Array, Node, Tensor, ops
 from tinygrad_bp.engine.ops.broadcasting import unbroadcast
-from tinygrad_bp.show.answers import Answer, Fit, leading_place
-from tinygrad_bp.show.layers import Activation, find_layers, node_of
-from tinygrad_bp.show.names import Names, printable
+from tinygrad_bp.show.answers import Answer, Fit
+from tinygrad_bp.show.layers import Activation, find_layers
+from tinygrad_bp.show.names import Names, node_of, printable
 from tinygrad_bp.show.numbers import number
-from tinygrad_bp.show.shadow import Altered, Changes, Shadow, redone
-
-MOST_BY_HAND = 5000  # numbers in a graph whose every step someone might round
+from tinygrad_bp.show.shadow import Altered, Changes, Shadow
 
 Product = tuple[Tensor, int]  # an op that applies a weight, and the weight's position in it
 Results = dict[Answer, Array]
@@ -96,40 +94,6 @@ class Impersonator:
     def _results(self, changes: Changes) -> Results:
         gradients = self.shadow.gradients(changes, [answer.tensor for answer in self.answers])
         return {answer: answer.sign * gradients[answer.tensor] for answer in self.answers}
-
-    def rounding_spread(self, answer: Answer) -> Any:
-        """How far off `answer` may be if every step was rounded as coarsely as it is itself."""
-        if answer.digits > 6 or sum(tensor.size for tensor in self.order) > MOST_BY_HAND:
-            return 0.0
-        rng = np.random.default_rng(0)
-        digits = max(3, answer.digits)
-        place = min(0.01, *(x.last_place for x in self.answers))
-
-        def rounded(to_digits: bool, x: Any) -> Any:
-            unit = leading_place(x) / 10 ** (digits - 1) if to_digits else place
-            is_inexact = abs(x / unit - np.round(x / unit)) > 1e-6
-            return x + np.where(is_inexact, unit * rng.uniform(-0.5, 0.5, np.shape(x)), 0)
-
-        def rule(rough: Any, op: Op, position: int, g: Array, *others: Any) -> Any:
-            share = op.gradient(position, g, *others)
-            if len(op.rules) == 1 and share.shape == g.shape:  # f′ is written down too
-                share = np.where(g == 0, share, g * rough(share / g))
-            return rough(share)
-
-        leaves = {
-            source: node.values[at]
-            for node in (tensor.node for tensor in self.order if tensor.node)
-            for at, source in node.edges
-            if source.node is None
-        }
-        errors = []
-        for to_digits in [False, True] * 8:
-            rough = partial(rounded, to_digits)
-            changes = redone(self.order, leaves, rough)
-            for node in changes.values():
-                node.op = Altered(node.op, partial(rule, rough, node.op))
-            errors.append(self._results(changes)[answer] - answer.truth)
-        return 1.75 * np.nan_to_num(np.abs(errors), posinf=0).max(0)
 
     def attempts(self, answer: Answer, place: float) -> Iterator[tuple[Mistake, Results]]:
         """Each mistake that could be made on the way from the loss to `answer`, at `place`."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from tinygrad_bp import nn
 from tinygrad_bp.engine import Array, Node, Tensor, backpropagate, topological_sort
-from tinygrad_bp.show.layers import Layer, find_layers, node_of, spine
-from tinygrad_bp.show.names import LOSSES, printable
+from tinygrad_bp.show.layers import Layer, find_layers, spine
+from tinygrad_bp.show.names import LOSSES, node_of, printable
 from tinygrad_bp.show.numbers import counted, shape_text
 
 MOST_LAYERS, AT_EACH_END = 12, 3
@@ -57,7 +57,7 @@ def _as_dense(layer: Layer) -> _Dense | None:
         return None
     weights, x = np.asarray(node.values[at]), np.asarray(node.values[1 - at])
     by_columns = at == 0 and node.op.name != "multiply"
-    if weights.ndim > 2 or (by_columns and x.ndim > 2) or not x.size:
+    if weights.ndim > 2 or (by_columns and x.ndim > 2) or not x.size * weights.size:
         return None
     if by_columns:
         weights, x = weights.T, x.T
@@ -140,7 +140,8 @@ class Diagram:
             self.columns.append(Column(title, f"{kind}\n{shape}\n{activation}", layer.output))
             return
         before = self.columns[-1] if self.columns else Column("")
-        if not follows_gap and (before.tensor is not dense.input or before.outputs is None):
+        is_fed = before.tensor is dense.input and np.shape(before.outputs) == dense.rows.shape[1:]
+        if not (follows_gap or is_fed):
             self._add_input(dense)
         size, output = dense.weights.shape[1], node_of(layer.output).result
         column = Column(title, activation, layer.output, self._row(dense.arrange(output)))
