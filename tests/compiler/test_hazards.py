@@ -245,6 +245,14 @@ def test_weights_whose_gradients_are_each_other(backend):
     assert_as_eager(backend, lambda *_: None, make)
 
 
+def test_unsigned_data_does_not_wrap(backend):
+    def ending(path):
+        net = nn.Sequential(bp.sigmoid, nn.Linear(3, 2, rng=0))
+        return build(path, net)[2](np.arange(24, dtype=np.uint8).reshape(8, 3), T)
+
+    assert_same(backend, ending(backend), ending("eager"))
+
+
 def test_a_parameter_that_gets_no_gradient_is_left_alone(backend):
     def make():
         net = Function(lambda net, y: y)

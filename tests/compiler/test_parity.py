@@ -9,6 +9,7 @@ import pytest
 import tinygrad_bp as bp
 from tests.compiler.paths import assert_same, everything, stepper
 from tinygrad_bp import nn, optim
+from tinygrad_bp.compiler.native import threads
 
 ACTIVATIONS = [
     nn.Sigmoid, nn.Tanh, nn.ReLU, nn.LeakyReLU, nn.Softplus, nn.GELU, nn.Softmax, nn.Identity,
@@ -128,23 +129,63 @@ def test_formula(name):
     assert_paths_agree(partial(formula_problem, FORMULAS[name]))
 
 
-@pytest.mark.parametrize("cores", [1, 3])
-def test_large_products_shared_between_threads(cores, monkeypatch):
-    monkeypatch.setattr("tinygrad_bp.compiler.native.threads.available", lambda: cores)
-
-    def problem():
-        rng = np.random.default_rng(0)
-        net = nn.BPNetwork([300, 270, 90, 3], "tanh", "linear", init="xavier", rng=0)
-        optimizer = optim.Adam(net.parameters(), eps=1e-2)
-        return (
-            net,
-            nn.cross_entropy,
-            optimizer,
-            rng.normal(size=(203, 300)),
-            rng.integers(3, size=203),
+def random_formula(seed, w, x):
+    """A tangle of ops on views and broadcasts, in which any result may be used again."""
+    rng, values = np.random.default_rng(seed), [w, bp.tanh(w * x)]
+    for _ in range(10):
+        a, b = (values[i] for i in rng.integers(len(values), size=2))
+        axes = tuple(np.flatnonzero(rng.random(a.ndim) < 0.5).tolist())
+        reduce, keep = (
+            [bp.sum, bp.mean, bp.max, bp.min, bp.var][rng.integers(5)],
+            rng.random() < 0.5,
         )
+        if any(
+            1 not in pair and pair[0] != pair[1]
+            for pair in zip(a.shape[::-1], b.shape[::-1], strict=False)
+        ):
+            b = b.mean()
+        matrix = a.reshape(-1, a.shape[-1] if a.ndim else 1)
+        choices = [
+            a * b, a - b, bp.sigmoid(a), bp.where(a > 0.123, a, b), reduce(a, axes, keepdims=keep),
+            a - reduce(a, axes, keepdims=True), a.transpose(rng.permutation(a.ndim).tolist()),
+            matrix, matrix.T @ bp.sin(matrix) / len(matrix), bp.tanh(matrix @ matrix.T),
+        ]  # fmt: skip
+        values.append(choices[rng.integers(len(choices))])
+    return sum(bp.sin(value).mean() for value in values)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_formula(seed):
+    shape = [(5, 11), (11,), (5, 1), (3, 1, 11), ()][seed % 5]
+    assert_paths_agree(partial(formula_problem, partial(random_formula, seed), shape))
+
+
+@pytest.mark.parametrize("rows", [1025, 1280, 5000])
+def test_a_batch_that_is_summed_in_blocks(rows):
+    def problem():
+        rng, net = np.random.default_rng(0), nn.BPNetwork([5, 20, 9], "relu", "linear", rng=0)
+        x, t = rng.normal(size=(rows, 5)), rng.integers(9, size=rows)
+        return net, nn.cross_entropy, optim.SGD(net.parameters(), lr=0.1), x, t
 
     assert_paths_agree(problem)
+
+
+def large_problem():
+    rng = np.random.default_rng(0)
+    net = nn.BPNetwork([300, 270, 90, 3], "tanh", "linear", init="xavier", rng=0)
+    x, t = rng.normal(size=(203, 300)), rng.integers(3, size=203)
+    return net, nn.cross_entropy, optim.Adam(net.parameters(), eps=1e-2), x, t
+
+
+def test_a_large_network_is_the_same_on_any_number_of_cores(monkeypatch):
+    endings = []
+    for cores in 1, 3:
+        monkeypatch.setattr(threads, "available", partial(int, cores))
+        net, loss, optimizer, x, t = large_problem()
+        bp.compile(net, loss, optimizer, "native").run(x, t, epochs=20)
+        endings.append(everything(net, optimizer))
+    assert_same("numpy", *endings)
+    assert_paths_agree(large_problem)
 
 
 def test_auto_runs_convolutions_and_embeddings_on_numpy():

@@ -65,8 +65,7 @@ class Code:
 
         self._functions: dict[str, str] = {}
         self._declarations: set[str] = set()
-        self.text = self._write(stages)
-        self._library = jit.Library(self.text)
+        self._library = jit.Library(self._write(stages))
         self.address = self._library.address("step")
         self.step = ctypes.CFUNCTYPE(ctypes.c_bool, *[ctypes.c_void_p] * 3)(self.address)
 

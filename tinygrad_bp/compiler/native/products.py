@@ -7,15 +7,30 @@ from tinygrad_bp.compiler.native.fuse import Kernel
 from tinygrad_bp.compiler.native.ir import Function, Index, Vector, lanes_for
 
 _CACHE = 32 << 10  # bytes in the nearest one
+_BLOCK = 256
 
 
 def write_product(f: Function, kernel: Kernel, pointers: Sequence[str]) -> None:
-    """C = A @ B + bias, one tile of C at a time. A tile stays in registers while its terms add up.
+    """C = A @ B + bias. A long sum goes in blocks, which stay in the cache and round less."""
+    terms, (a, b, *bias, c), (A, B, *_) = kernel.shape[1], pointers, kernel.accesses
+    first = terms if terms <= 4 * _BLOCK else _BLOCK + terms % _BLOCK
+    _write_block(f, kernel, first, [a, b, *bias, c], onto=False)
+    a, b = f.at(a, first, A.strides[1]), f.at(b, first, B.strides[1])
+
+    def block(k: Index) -> None:
+        moved = [f.at(a, k, A.strides[1]), f.at(b, k, B.strides[1]), c]
+        _write_block(f, kernel, _BLOCK, moved, onto=True)
+
+    f.loop(terms - first, block, step=_BLOCK)
+
+
+def _write_block(f: Function, kernel: Kernel, terms: int, pointers: list[str], onto: bool) -> None:
+    """One tile of C at a time, which stays in registers while its terms add up.
 
     Each number of B that is loaded serves all the rows of the tile, and each of A all its columns.
     """
-    (rows, terms, columns), dtype = kernel.shape, kernel.lines[-1].dtype
-    (a, b, *bias, c), (A, B, *_, C) = pointers, kernel.accesses
+    (rows, _, columns), dtype = kernel.shape, kernel.lines[-1].dtype
+    (a, b, *bias, c), A, B, C = pointers, kernel.reads[0], kernel.reads[1], kernel.writes[0]
     size, lanes = dtype.itemsize, lanes_for(dtype, columns)
     across = min(-(-columns // lanes), jit.REGISTERS // (8 if rows > 1 else 4))
     down = 4 if across > 2 or jit.REGISTERS < 32 else 8
@@ -48,7 +63,8 @@ def write_product(f: Function, kernel: Kernel, pointers: Sequence[str]) -> None:
             sums = iter(f.loop(terms, add_term, first * height))
             for i in range(height):
                 for at, n in spans:
-                    f.store(f.at(c_tile, 1, i * C.strides[0] + at), next(sums), n)
+                    place, total = f.at(c_tile, 1, i * C.strides[0] + at), next(sums)
+                    f.store(place, total + f.load(place, dtype, n, lanes) if onto else total, n)
 
         f.chunks(rows, down, tile)
 
