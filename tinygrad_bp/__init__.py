@@ -13,6 +13,7 @@ from typing import Any as _Any
 from tinygrad_bp import nn, optim
 from tinygrad_bp.calculus.transforms import grad, hessian, jacobian, value_and_grad
 from tinygrad_bp.engine import Tensor, no_grad
+from tinygrad_bp.engine.dispatch.habits import missing as _missing
 from tinygrad_bp.engine.ops import *  # noqa: F403
 from tinygrad_bp.nn.deltas import deltas
 from tinygrad_bp.rng import seed
@@ -49,7 +50,7 @@ if _TYPE_CHECKING:
 
 def __getattr__(name: str) -> _Any:
     if name not in _LAZY:
-        raise AttributeError(f"module 'tinygrad_bp' has no attribute {name!r}")
+        _missing("tinygrad_bp", name)
     globals()[name] = found = getattr(_import_module(f"tinygrad_bp.{_LAZY[name]}"), name)
     return found
 

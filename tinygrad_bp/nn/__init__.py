@@ -1,5 +1,8 @@
 """Modules, layers and losses, with PyTorch's names."""
 
+from functools import partial as _partial
+
+from tinygrad_bp.engine.dispatch.habits import missing as _missing
 from tinygrad_bp.nn.activations import (
     GELU,
     Identity,
@@ -32,3 +35,5 @@ __all__ = [
     "binary_cross_entropy_with_logits", "cross_entropy", "half_sse_loss", "huber_loss", "l1_loss",
     "mse_loss",
 ]  # fmt: skip
+
+__getattr__ = _partial(_missing, "nn")

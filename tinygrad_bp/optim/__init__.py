@@ -1,5 +1,8 @@
 """Optimisers, gradient clipping and learning-rate schedules, with PyTorch's names."""
 
+from functools import partial as _partial
+
+from tinygrad_bp.engine.dispatch.habits import missing as _missing
 from tinygrad_bp.optim.algorithms import SGD, Adam, AdamW, RMSprop, Rprop
 from tinygrad_bp.optim.clipping import clip_grad_norm_, clip_grad_value_
 from tinygrad_bp.optim.optimizer import Optimizer
@@ -9,3 +12,5 @@ __all__ = [
     "SGD", "Adam", "AdamW", "CosineAnnealingLR", "Optimizer", "RMSprop", "Rprop", "Schedule",
     "StepLR", "clip_grad_norm_", "clip_grad_value_",
 ]  # fmt: skip
+
+__getattr__ = _partial(_missing, "optim")

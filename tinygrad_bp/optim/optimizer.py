@@ -7,6 +7,7 @@ import numpy as np
 
 from tinygrad_bp import checks
 from tinygrad_bp.engine import Tensor, Value
+from tinygrad_bp.engine.dispatch.habits import absent
 from tinygrad_bp.optim.groups import Group, Slots, grouped
 from tinygrad_bp.state import State, matched
 
@@ -26,6 +27,8 @@ class Optimizer:
     >>> w.item()
     0.75
     """
+
+    param_groups = absent("param_groups")
 
     def __init__(self, params: Iterable[Tensor], lr: float) -> None:
         self.params = trainable(params)

@@ -10,6 +10,7 @@ import numpy as np
 from tinygrad_bp.engine import ops
 from tinygrad_bp.engine.arrays import Array
 from tinygrad_bp.engine.dispatch import protocols
+from tinygrad_bp.engine.dispatch.habits import absent
 from tinygrad_bp.engine.modes import mode
 from tinygrad_bp.engine.op import Op, Recorder
 
@@ -45,6 +46,8 @@ def _comparison(op: Op) -> Binary:
 
 def _method(function: Any) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **keywords: Any) -> Any:
+        if "dim" in keywords or "keepdim" in keywords:
+            raise TypeError("The keywords are numpy's: write axis= and keepdims=.")
         return function(self, *args, **keywords)
 
     method.__doc__ = function.__doc__
@@ -84,6 +87,12 @@ class ArrayMethods(Recorder):
     exp, log, sqrt, abs, square = map(_method, (ops.exp, ops.log, ops.sqrt, ops.abs, ops.square))
     sigmoid, tanh, relu = map(_method, (ops.sigmoid, ops.tanh, ops.relu))
     sin, cos, softmax = map(_method, (ops.sin, ops.cos, ops.softmax))
+
+    if not TYPE_CHECKING:
+        numpy, view, unsqueeze, permute = map(absent, ("numpy", "view", "unsqueeze", "permute"))
+        float, long, numel, clone, pow = map(absent, ("float", "long", "numel", "clone", "pow"))
+        clamp, masked_fill, to, cpu = map(absent, ("clamp", "masked_fill", "to", "cpu"))
+        requires_grad_, retain_grad = map(absent, ("requires_grad_", "retain_grad"))
 
     __array_ufunc__ = protocols.array_ufunc
     __array_function__ = protocols.array_function
