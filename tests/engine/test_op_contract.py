@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_bp as bp
 from tests.engine.op_cases import CASES, draw_inputs
-from tinygrad_bp import Tensor
+from tinygrad_bp import Tensor, nn, optim
 from tinygrad_bp.engine import OPS, Observer, Tape, backpropagate
 
 every_case = pytest.mark.parametrize("name", CASES)
@@ -88,3 +88,38 @@ def test_nothing_is_written_to(name):
         scalar(function(*inputs)).backward()
     for x, array in zip(inputs, arrays, strict=True):
         assert_array_equal(x.data, array)
+
+
+@every_case
+def test_its_formulas_can_be_shown(name):
+    function, arrays = draw_inputs(name)
+    inputs = [x.named("abc"[i]) for i, x in enumerate(tracked(arrays))]
+    explanation = bp.explain(scalar(function(*inputs)).named("E"), by="op")
+    assert "∂E/∂a =" in str(explanation)
+    assert "{" not in str(explanation)
+    assert explanation.latex.count("{") == explanation.latex.count("}") > 0
+    assert "<math" in explanation._repr_html_()
+
+
+@every_case
+@pytest.mark.parametrize("backend", ["numpy", "auto"])
+def test_compiled_equals_eager(name, backend):
+    function, arrays = draw_inputs(name)
+
+    class Model(nn.Module):
+        def __init__(self):
+            self.weights = [nn.Parameter(array) for array in arrays]
+
+        def forward(self, x):
+            return scalar(function(*self.weights)) * x
+
+    eager, compiled, x, t = Model(), Model(), np.array([1.5]), np.array([20.0])
+    loss = nn.half_sse_loss(eager(x), t)
+    loss.backward()
+    optim.SGD(eager.parameters()).step()
+    step = bp.compile(compiled, nn.half_sse_loss, optim.SGD(compiled.parameters()), backend)
+    result = step(x, t)
+    tolerance = 0 if step.backend == "numpy" else 1e-12
+    assert_allclose(result, loss.item(), rtol=tolerance)
+    for ours, theirs in zip(compiled.weights, eager.weights, strict=True):
+        assert_allclose(ours.data, theirs.data, rtol=tolerance)
