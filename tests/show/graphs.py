@@ -127,3 +127,41 @@ def tangle(ops=10_000):
 
 LECTURE = [xor, tutorial_network, tutorial_rows, tutorial_vectors, scalars, users_op, residual]
 ALL = [*LECTURE, attention, deep, heat_maps, wide, cnn, rnn]
+
+HOSTILE = [
+    "x<y", "<> <>", "权值", "ends in \\", "\\N &amp; ]", "</script><script>alert(1)</script>",
+    "<!--", '"{0}" $x$ %#_^~', "\\input{/x}", "é ŷ 🙂", "a\nb",
+]  # fmt: skip
+
+
+def hostile():
+    """Hostile text as the name of each tensor, and as the name and the formula of an op."""
+    op = bp.primitive("<b>&\\", np.sin, lambda g, y, x: g * bp.cos(x), formula="\\x{ <i>({0} $ {7}")
+    return op(sum(leaf(0.1 * i, name) for i, name in enumerate(HOSTILE[1:]))).named(HOSTILE[0])
+
+
+def random_program(seed):
+    """Fan-outs, broadcasts and ops of every precedence, on 2×2 matrices."""
+    rng = np.random.default_rng(seed)
+    unary = [
+        bp.tanh,
+        bp.sigmoid,
+        bp.negative,
+        bp.square,
+        bp.sin,
+        bp.cos,
+        abs,
+        bp.transpose,
+        bp.softmax,
+    ]
+    unary += [lambda a: 2 - a, lambda a: a * -3, lambda a: a**3, lambda a: bp.sqrt(a * a + 1)]
+    unary += [lambda a: a - a.mean(), lambda a: 1 / (2 + bp.sin(a)), lambda a: a @ made[0] + row]
+    binary = [bp.add, bp.subtract, bp.multiply, bp.matmul, lambda a, b: a / bp.exp(bp.tanh(b))]
+    made, row = [leaf(rng.normal(size=(2, 2))) for _ in range(2)], leaf(rng.normal(size=2))
+    made.append(rng.normal(size=(2, 2)) @ made[0] + row)
+    for _ in range(6):
+        pair = [made[-1], made[rng.integers(len(made))]][:: rng.choice([1, -1])]
+        made.append(
+            rng.choice(binary)(*pair) if rng.random() < 0.4 else rng.choice(unary)(made[-1])
+        )
+    return bp.tanh(made[-1] / 5).sum()

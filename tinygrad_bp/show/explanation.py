@@ -74,7 +74,7 @@ def _place(graph: Snapshot, weight: Any, index: Any) -> Index:
             "The weight to explain must be a tracked tensor that the loss was computed from. Pass "
             "the whole tensor and then the index: explain(loss, w, (0, 1)), not w[0, 1]."
         )
-    if index is None and weight.size == 1:
+    if weight.size == 1 and (index is None or np.size(index) == 0):
         return (0,) * weight.ndim
     place = np.atleast_1d(index)
     whole = place.dtype.kind in "iu" and place.shape == (weight.ndim,)

@@ -5,9 +5,11 @@ holds it; the textbook's x, W¹, b¹, z¹, H¹, y, t and E; a parameter's path i
 with a number.
 """
 
+import os
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from tinygrad_bp.show.numbers import subscript, superscript
 from tinygrad_bp.show.order import reading_order
 
 Variables = Mapping[str, Any]
+_PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 LOSSES = {op for op in OPS.values() if getattr(op.forward, "__module__", "") == ops.losses.__name__}
 
@@ -26,7 +29,7 @@ LOSSES = {op for op in OPS.values() if getattr(op.forward, "__module__", "") == 
 def caller_variables() -> Variables:
     """The variables of the code that called into this package."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tinygrad_bp."):
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     local = dict(frame.f_locals)
     return local | {name: x for name, x in frame.f_globals.items() if name not in local}

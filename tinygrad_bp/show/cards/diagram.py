@@ -19,7 +19,6 @@ from tinygrad_bp.show.picture import (
     MUTED,
     PAPER,
     PARAMETER,
-    SIGNED,
     UPDATED,
     digraph,
     escape,
@@ -109,8 +108,7 @@ def _legend(faces: Faces) -> str:
     else:
         notes.append(f"No gradients are shown, because {root} is not one number.")
     if faces.largest_map:
-        signs = f'<font color="{SIGNED[0]}">blue −</font>, <font color="{SIGNED[-1]}">red +</font>'
-        notes.append(f"Heat maps: {signs}.")
+        notes.append("In a heat map, blue is negative and red is positive.")
     if plan.is_folded:
         hidden = sum(len(unit.tensors) for unit in plan.units if unit.kind != "op")
         total = counted(len(faces.graph.results), "op")

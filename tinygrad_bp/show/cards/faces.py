@@ -91,7 +91,9 @@ class Faces:
 
     def card(self, card: Card) -> str:
         title, notes, colour = self._heading(card)
-        heading = "<br/>".join([f"<b>{_cut(title)}</b>", *(small(_cut(note)) for note in notes)])
+        heading = "<br/>".join(
+            [f"<b>{_cut(title)}</b>", *(small(f" {_cut(note)} ") for note in notes)]
+        )
         rows = [f'<td bgcolor="{colour}">{heading}</td>']
         fault = self.plan.fault
         if at_fault := bool(fault and fault.place is card.thing):

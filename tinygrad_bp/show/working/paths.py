@@ -99,13 +99,14 @@ def by_path(graph: Snapshot, weight: Tensor, place: Index, digits: int, most: in
     start, root = Stop(weight, place), graph.names[graph.root]
     found, rest = paths(graph, start, most)
     value = number(graph.value(weight)[place], digits)
-    blocks: list[Block] = [
-        Heading(f"The gradient of {label(start)}"),
-        f"{label(start)} = {value} reaches {root} along "
-        + ("more than " if rest is not None else "")
-        + f"{counted(len(found), 'path')}, not counting any that add nothing. Multiply the local "
-        "derivatives along each path, then add the paths up.",
-    ]
+    many = "more than " * (rest is not None) + counted(len(found), "path")
+    opening = (
+        f"{label(start)} = {value} reaches {root} along {many}, not counting any that add nothing. "
+        "Multiply the local derivatives along each path, then add the paths up."
+    )
+    if not found and rest is None:
+        opening = f"Every path from {label(start)} to {root} has a factor of 0, or cancels out."
+    blocks: list[Block] = [Heading(f"The gradient of {label(start)}"), opening]
     passed = {stop.tensor for path in found for stop in path[:-1]}
     if len(passed) <= 2 * MOST_FACTORS:
         blocks += [

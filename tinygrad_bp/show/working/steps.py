@@ -104,6 +104,8 @@ class Script:
         if len(self.graph.uses[source]) == 1:
             return whole
         via = [Atom("word", "via"), SPACE, atoms.name(self.names[use.user])]
+        if sum(x is source for x in node_of(use.user).inputs) > 1:
+            via += [Atom("word", f", input {use.position + 1}")]
         return [Atom("index", parts=(atoms.bracketed(whole), via))]
 
     def _along(self, link: Link) -> Iterator[Step]:

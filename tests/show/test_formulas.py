@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+import tinygrad_bp as bp
+from tests.show.evaluate import evaluate
+from tests.show.graphs import data, leaf
+from tinygrad_bp import nn
+from tinygrad_bp.show.formulas import formulas_of
+
+A, B, V = leaf(data(3, 3)), leaf(1 + data(3, 3) ** 2), leaf(data(3))
+
+
+@pytest.mark.parametrize(
+    ("result", "formulas"),
+    [
+        (A @ B, ["x₀ @ x₁", "g @ x₁ᵀ", "x₀ᵀ @ g"]),
+        (V @ B, ["x₀ @ x₁", "g @ x₁ᵀ", "x₀ ⊗ g"]),
+        (bp.tanh(A), ["tanh(x₀)", "g ⊙ (1 − y²)"]),
+        (A**2, ["x₀²", "g ⊙ (2 · x₀)"]),
+        (bp.sqrt(B), ["√x₀", "g / (2 · y)"]),
+        (A[0, 1:], ["x₀[0, 1:]", "scatter(g, at [0, 1:])"]),
+        (A.sum(0), ["Σ_rows x₀", "broadcast_to(reshape(g, 1×3), 3×3)"]),
+        (nn.half_sse_loss(A, data(3, 3)), ["½ Σ (x₁ − x₀)²", "g · (x₀ − x₁)"]),
+    ],
+)
+def test_formulas_read_as_in_a_textbook(result, formulas):
+    assert formulas_of(result.node) == formulas
+
+
+def test_a_users_rule_is_traced_with_its_brackets():
+    op = bp.primitive("f", np.sin, lambda g, y, x: g / (x * (y - (x - 1))) - (-x) ** 2 * -(x + y))
+    node = op(B).node
+    forward, rule = formulas_of(node)
+    known = {"g": data(3, 3), "y": node.result, "x₀": node.values[0]}
+    assert forward == "f(x₀)"
+    np.testing.assert_allclose(evaluate(rule, known), op.rules[0](*known.values()))
+
+
+def test_an_op_without_a_formula_shows_its_settings():
+    scale = bp.primitive("scale", lambda x, by: x * by, lambda g, y, x, by: g * by)
+    assert formulas_of(scale(A, by=2.5).node) == ["scale(x₀, by=2.5)", "g · 2.5"]
+
+
+def on_arrays_only(g, y, x):
+    g[x < 0] = 0
+    return g
+
+
+def exponential_in_symbols(g, y, x):
+    for _ in range(50):
+        g = (g + g) / 2
+    return g
+
+
+@pytest.mark.parametrize("rule", [on_arrays_only, exponential_in_symbols])
+def test_a_rule_that_cannot_be_written_out_is_shown_by_name(rule):
+    assert formulas_of(bp.primitive("f", abs, rule)(A).node)[1] == "f_rule(g, x₀)"
