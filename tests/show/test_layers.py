@@ -59,6 +59,12 @@ def test_other_ways_to_write_a_layer():
         assert layer.z is z and layer.weights[0] in {W, b} and layer.activation.name == "tanh"
 
 
+def test_an_activation_that_z_also_goes_round_is_not_the_layers_own():
+    z = nn.Linear(3, 3)(normal(4, 3))
+    first, _ = layers_of((z + nn.Linear(3, 3)(bp.tanh(z))).sum())
+    assert first.activation is None and [f.name for f in first.later_activations] == ["tanh"]
+
+
 def test_penalties_and_tracked_inputs_are_not_layers():
     net = nn.BPNetwork([3, 4, 1], "tanh", "linear")
     loss = ((net(2 * bp.sin(tracked(normal(5, 3)))) - 1) ** 2).mean()

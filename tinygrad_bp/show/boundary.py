@@ -58,7 +58,8 @@ def plot_decision_boundary(
         if threshold is None:
             threshold = 0 if _scores(model, points).min() < -0.5 else 0.5
         margins = [scores[..., 0] - threshold]
-        reach = np.quantile(abs(margins[0]), 0.6) or 1
+        is_probability = 0 <= scores.min() <= scores.max() <= 1
+        reach = 0.5 if is_probability else np.quantile(abs(margins[0]), 0.6) or 1
         shades = colors.LinearSegmentedColormap.from_list("", [pale[0], "white", pale[1]])
         ax.contourf(*sides, margins[0], np.linspace(-reach, reach, 17), cmap=shades, extend="both")
     else:

@@ -69,7 +69,7 @@ class _Doctor:
         message = f"The {fault.text if fault else 'fault'} is at {where}{origin}."
         remedy = (
             "Look for NaN in the data, a learning rate that is too high, or a log, root or "
-            "division at 0. `with bp.detect_anomaly():` names the line."
+            "division at 0. bp.detect_anomaly() names the line."
         )
         yield Finding("non-finite", where, message, remedy)
 
@@ -135,7 +135,7 @@ class _Doctor:
             for index, f in enumerate([layer.activation, *layer.later_activations]):
                 if f and f.name != "softmax" and node_of(f.output).result.size:
                     z, slopes = (_by_unit(x, layer) for x in (f.input, abs(f.slopes())))
-                    key = self.flows[layer].number, index, f.name, z.shape[1]
+                    key = layer.number, index, f.name, z.shape[1]
                     pooled[key].append((layer, z, slopes))
         return [
             (uses[0][0], key[2], np.vstack([u[1] for u in uses]), np.vstack([u[2] for u in uses]))
@@ -153,7 +153,7 @@ class _Doctor:
             unusual = 2 * dead >= units and dead >= 8 + 5 * alive
             severe = dead == units or (unusual and rows >= 16 and dead >= 0.9 * units)
             if (severe and self._has_error) or (unusual and not self._has_learned):
-                found.append((dead / units, -self.flows[layer].number, dead, units, rows, name))
+                found.append((dead / units, -layer.number, dead, units, rows, name))
         if found:
             _, worst, dead, units, rows, name = max(found)
             where = _layers(-x[1] for x in found)
@@ -170,7 +170,7 @@ class _Doctor:
         for layer, name, z, slopes in self._units:
             flat = (slopes < FLAT) & (abs(z) > 1)
             if _saturates(name, z, slopes) and self._is_stuck(layer, flat):
-                found.append((flat.mean(), -self.flows[layer].number, name, layer in self.outputs))
+                found.append((flat.mean(), -layer.number, name, layer in self.outputs))
         if found and (has_faded or not self._has_learned):
             share, worst, name, _ = max(found)
             where = _layers(-x[1] for x in found)

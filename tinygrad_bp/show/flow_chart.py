@@ -89,6 +89,11 @@ def _factor(factor: float | None) -> str:
     return "" if factor is None else "×" + number(factor, 2)
 
 
+def _weight_factor(column: Column) -> str:
+    text = _factor(column.weight_factor)
+    return text + " Σ" * bool(text and column.forks)
+
+
 def _weight_gradient(flow: LayerFlow) -> str:
     return "frozen" if flow.weight_gradient is None else number(flow.weight_gradient, 2)
 
@@ -100,7 +105,7 @@ def table(network: NetworkFlow) -> str:
             column.flow.label,
             _weight_gradient(column.flow),
             number(column.flow.delta, 2),
-            _factor(column.weight_factor),
+            _weight_factor(column),
             _factor(column.slope_factor),
             printable(column.flow.activation or ""),
         )
@@ -202,6 +207,5 @@ def _factors(
         canvas.line((x - 6, y), (x - 0.4 * pitch, y), GRADIENT, width, arrow=True)
         canvas.text((x - 3, y), origin, 10, GRADIENT, align="left")
         x -= 0.15 * pitch * (column.source is None)
-    weight = _factor(column.weight_factor)
-    canvas.text((x, floor + 68), weight + (" Σ" if weight and column.forks else ""))
+    canvas.text((x, floor + 68), _weight_factor(column))
     canvas.text((x, floor + 85), _factor(column.slope_factor))

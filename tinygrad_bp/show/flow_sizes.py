@@ -5,7 +5,6 @@ factor between two layers is how much the gradient was really stretched.
 """
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,19 +68,14 @@ class Measurement:
             self.gradients = backpropagate(loss, order=self.order)
         deltas = {layer: length(self.gradients[layer.z]) for layer in self.layers}
 
-        uses = Counter(layer.weights[0] for layer in self.layers)
-        numbers = {weight: number for number, weight in enumerate(uses, 1)}
-        steps: Counter[Tensor] = Counter()
         self.flows: dict[Layer, LayerFlow] = {}
         for layer, delta in deltas.items():
-            weight = layer.weights[0]
-            steps[weight] += 1
             arriving = length(self.gradients[layer.output]) if layer.activation else delta
             sizes = [shares.sizes[node_of(product), at] for product, at in layer.products]
             known = [size for size in sizes if size is not None] if layer.products else [delta]
             self.flows[layer] = LayerFlow(
-                number=numbers[weight],
-                step=steps[weight] if uses[weight] > 1 else None,
+                number=layer.number,
+                step=layer.step,
                 activation=layer.activation.name if layer.activation else None,
                 delta=delta,
                 weight_gradient=math.hypot(*known) if known else None,

@@ -62,7 +62,8 @@ class Layer:
     products: list[tuple[Tensor, int]]  # each op that applies a weight, and the weight's position
     members: list[Tensor]
     module: nn.Module | None = None
-    number: int = 0  # from 1, input side first
+    number: int = 0  # from 1, input side first. Uses of the same weights share one
+    step: int | None = None  # which of those uses this is, if there are several
     activation: Activation | None = None
     later_activations: list[Activation] = field(default_factory=list)  # after a pool, a sum, ...
     next: Layer | None = None  # the following layer on the longest way to the loss
@@ -96,9 +97,13 @@ def find_layers(order: Sequence[Tensor]) -> list[Layer]:
     _link(order, users, member_of)
     # Longest way first, so that every layer comes before the one that it feeds.
     layers.sort(key=lambda layer: (-layer.height, place[layer.z]))
-    for number, layer in enumerate(layers, 1):
-        layer.number = number
+    uses = defaultdict(list)
+    for layer in layers:
+        uses[layer.weights[0]].append(layer)
         layer.activation = _activation(layer, users, member_of, place)
+    for number, sharing in enumerate(uses.values(), 1):
+        for step, layer in enumerate(sharing, 1):
+            layer.number, layer.step = number, step if len(sharing) > 1 else None
     _attach_later_activations(order, layers)
     return layers
 
@@ -243,7 +248,10 @@ def _activation(
     needed = set(steps[-1:])
     for step in reversed(steps):
         needed.update(source for _, source in node_of(step).edges if step in needed)
-    return Activation(z, [step for step in steps if step in needed]) if steps else None
+    steps = [step for step in steps if step in needed]
+    # If z also goes round these steps, as in a residual block, δ is not just f′ times something.
+    is_closed = all(user in needed for tensor in [z, *steps[:-1]] for user in users[tensor])
+    return Activation(z, steps) if steps and is_closed else None
 
 
 def _elementwise(node: Node, inside: set[Tensor]) -> bool:
@@ -272,6 +280,6 @@ def _attach_later_activations(order: Sequence[Tensor], layers: Sequence[Layer]) 
             continue
         before = [latest[source] for _, source in tensor.node.edges if source in latest]
         if before:
-            latest[tensor] = layer = max(before, key=lambda layer: layer.number)
+            latest[tensor] = layer = min(before, key=lambda layer: layer.height)
             if tensor.node.op.name in _ACTIVATIONS and tensor not in taken:
                 layer.later_activations.append(Activation(tensor.node.edges[0][1], [tensor]))

@@ -21,6 +21,8 @@ from tinygrad_bp.show.names import Names, node_of, printable
 from tinygrad_bp.show.numbers import number
 from tinygrad_bp.show.shadow import Altered, Changes, Shadow
 
+MOST_STEPS = 200_000  # tensors visited in all
+
 Product = tuple[Tensor, int]  # an op that applies a weight, and the weight's position in it
 Results = dict[Answer, Array]
 
@@ -89,9 +91,12 @@ class Impersonator:
         self.order, self.answers, self.names = order, answers, names
         self.layers, self.shadow = find_layers(order), Shadow(order)
         self.place = {tensor: index for index, tensor in enumerate(order)}
-        self.most_sites = min(max(4000 // len(order), 2), 40)  # each costs some backward passes
+        # Each guess costs backward passes, so on a large graph there are fewer.
+        self.most_sites = min(4000 // len(order), 40)
+        self.passes_left = max(MOST_STEPS // len(order), 10)
 
     def _results(self, changes: Changes) -> Results:
+        self.passes_left -= 1
         gradients = self.shadow.gradients(changes, [answer.tensor for answer in self.answers])
         return {answer: answer.sign * gradients[answer.tensor] for answer in self.answers}
 
@@ -108,7 +113,7 @@ class Impersonator:
             what = f"the slope of {printable(chosen[0].name)} at {self.names[chosen[0].z]}"
             what = what if len(chosen) == 1 else "the slope of each activation"
             remedy = "Multiply by f′(z) each time that δ passes back through an activation."
-            mistake = Mistake("missing-derivative", f"f′ is left out: {what}", remedy)
+            mistake = Mistake("missing-derivative", f"f′, {what}, is left out", remedy)
             yield mistake, self._results(_skipped(chosen))
             remedy = "Take the slope at z. Written from the output y = σ(z), it is y (1 − y)."
             mistake = Mistake("wrong-derivative", f"z and f(z) are mixed up in {what}", remedy)
@@ -129,10 +134,12 @@ class Impersonator:
             yield mistake, self._results(_with_weights(some, _untransposed))
             yield from self._early_updates(answer, some, weight)
 
-    def _choices(self, sites: list[Any]) -> list[list[Any]]:
+    def _choices(self, sites: list[Any]) -> Iterator[list[Any]]:
         """A mistake is made at one place, or everywhere, or everywhere but at the output."""
-        habits = [sites, sites[:-1]]
-        return [[site] for site in sites[: self.most_sites]] + [x for x in habits if len(x) > 1]
+        singles = [[site] for site in sites[: max(self.most_sites, len(sites) == 1)]]
+        for chosen in singles + [habit for habit in (sites, sites[:-1]) if len(habit) > 1]:
+            if self.passes_left > 0:
+                yield chosen
 
     def _early_updates(
         self, answer: Answer, products: list[Product], weight: str

@@ -47,11 +47,13 @@ class _Dense:
         )
 
 
-def _as_dense(layer: Layer) -> _Dense | None:
+def _as_dense(layer: Layer, before: Any = None) -> _Dense | None:
     if not layer.products or not isinstance(layer.module, nn.Linear | None):
         return None
     # Of a recurrent step's two products, follow the one that comes from the step before.
-    product, at = max(layer.products, key=lambda use: len(node_of(use[0]).edges))
+    product, at = max(
+        layer.products, key=lambda use: any(x is before for x in node_of(use[0]).inputs)
+    )
     node = node_of(product)
     if node.op.name not in ("matmul", "linear", "multiply") or at > 1:
         return None
@@ -70,12 +72,11 @@ def _as_dense(layer: Layer) -> _Dense | None:
 
 def _biases(layer: Layer, size: int) -> Array | None:
     """What is added to the products. A threshold, which is subtracted, counts as its negative."""
-    terms = []
+    terms, members = [], set(map(id, layer.members))
     for node in map(node_of, layer.members):
         positions = {"linear": [2], "add": [0, 1], "subtract": [1]}.get(node.op.name, [])
         for at in positions:
-            is_inner = any(node.inputs[at] is member for member in layer.members)
-            if not is_inner and np.size(node.values[at]) in (1, size):
+            if id(node.inputs[at]) not in members and np.size(node.values[at]) in (1, size):
                 sign = -1 if node.op.name == "subtract" else 1
                 terms.append(sign * np.broadcast_to(np.ravel(node.values[at]), size))
     return np.sum(terms, axis=0) if terms else None
@@ -103,15 +104,12 @@ class Diagram:
                 "draw_network draws Linear layers, or products such as x @ W, but there is none "
                 "here. bp.draw(loss) draws any graph."
             )
-        is_recurrent = len({layer.weights[0] for layer in chain}) < len(chain)
         hidden = len(chain) - 2 * AT_EACH_END if len(chain) > MOST_LAYERS else 0
         for index, layer in enumerate(chain):
-            is_step = is_recurrent and layer.next is not None
-            title = f"step {index + 1}" if is_step else f"layer {index + 1}"
             if not AT_EACH_END <= index < AT_EACH_END + hidden:
-                self._add(layer, "output" if is_recurrent and not is_step else title)
+                self._add(layer, f"step {layer.step}" if layer.step else f"layer {layer.number}")
             elif index == AT_EACH_END:
-                more = counted(hidden, "more step" if is_recurrent else "more layer")
+                more = counted(hidden, "more step" if layer.step else "more layer")
                 self.columns.append(Column("⋯", more))
         if any(len(layer.products) > 1 for layer in chain):
             self.notes.append("Where a layer has several weight matrices, one is drawn.")
@@ -130,7 +128,7 @@ class Diagram:
 
     def _add(self, layer: Layer, title: str) -> None:
         activation = printable(layer.activation.name) if layer.activation else ""
-        dense = _as_dense(layer)
+        dense = _as_dense(layer, self.columns[-1].tensor if self.columns else None)
         follows_gap = bool(self.columns) and self.columns[-1].title == "⋯"
         if self.columns and not follows_gap:
             self._add_pools(layer)
@@ -140,7 +138,8 @@ class Diagram:
             self.columns.append(Column(title, f"{kind}\n{shape}\n{activation}", layer.output))
             return
         before = self.columns[-1] if self.columns else Column("")
-        is_fed = before.tensor is dense.input and np.shape(before.outputs) == dense.rows.shape[1:]
+        width = None if before.outputs is None else len(before.outputs)
+        is_fed = before.tensor is dense.input and width == len(dense.weights)
         if not (follows_gap or is_fed):
             self._add_input(dense)
         size, output = dense.weights.shape[1], node_of(layer.output).result
