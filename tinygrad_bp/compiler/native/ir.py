@@ -153,6 +153,10 @@ class Function:
         )
         return self.value(f"getelementptr i8, ptr {pointer}, i64 {step}")
 
+    def at_most(self, index: Index, limit: int) -> str:
+        below = self.value(f"icmp ult i64 {index}, {limit}")
+        return self.value(f"select i1 {below}, i64 {index}, i64 {limit}")
+
     def load(self, pointer: str, dtype: DType, count: int, lanes: int) -> Vector:
         """`count` numbers in a row. They are repeated to fill any lanes to spare."""
         if dtype == BOOL:

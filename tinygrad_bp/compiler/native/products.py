@@ -1,5 +1,6 @@
 """Writes matrix products, and the transposed copies that they need."""
 
+import math
 from collections.abc import Sequence
 
 from tinygrad_bp.compiler.native import jit
@@ -36,6 +37,7 @@ def _write_block(f: Function, kernel: Kernel, terms: int, pointers: list[str], o
     down = 4 if across > 2 or jit.REGISTERS < 32 else 8
     if terms * columns * size > _CACHE:  # B comes from far away, so make the most of each load
         down = max(down, 6)
+    down = math.ceil(rows / math.ceil(rows / down))  # as many tiles, with least left over
 
     def panel(column: Index, width: int) -> None:
         spans = [(start * size, min(lanes, width - start)) for start in range(0, width, lanes)]
@@ -66,7 +68,10 @@ def _write_block(f: Function, kernel: Kernel, terms: int, pointers: list[str], o
                     place, total = f.at(c_tile, 1, i * C.strides[0] + at), next(sums)
                     f.store(place, total + f.load(place, dtype, n, lanes) if onto else total, n)
 
-        f.chunks(rows, down, tile)
+        if onto or not rows % down:
+            f.chunks(rows, down, tile)
+        else:  # the last tile overlaps the one before, which saves compiling a shorter one
+            f.loop(rows, lambda row: tile(f.at_most(row, rows - down), down), step=down)
 
     f.chunks(columns, across * lanes, panel)
 

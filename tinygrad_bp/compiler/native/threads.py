@@ -126,7 +126,7 @@ def _split(kernel: Kernel, threads: int) -> list[Kernel]:
     if count < 2 or not result[0] or (kernel.kind in REDUCTIONS and 0 in result[:-1]):
         return [kernel]
     total, *inner = kernel.shape
-    grain = 16 if not inner else 4 if total > 4 else 1
+    grain = 1 if inner else 16  # so that vectors stay aligned
     size = grain * math.ceil(total / count / grain)
     return [
         kernel.moved(
