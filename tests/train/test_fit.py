@@ -1,0 +1,247 @@
+"""`fit`: the procedure, the rules that stop it, and what it says when something is wrong."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_bp as bp
+from tinygrad_bp import nn, optim
+from tinygrad_bp.train import TrainingWarning, run
+
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_bp.train.TrainingWarning")
+
+XOR = np.array([[0, 0], [0, 1], [1, 0], [1, 1.0]]), np.array([[0], [1], [1], [0.0]])
+eager_and_compiled = pytest.mark.parametrize("compile", [False, True])
+
+
+def table(rows=30, noise=0.0):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(rows, 3))
+    return X, np.sin(X[:, :1]) + noise * rng.normal(size=(rows, 1))
+
+
+def regressor(width=5):
+    return nn.BPNetwork([3, width, 1], "tanh", "linear", rng=0)
+
+
+def weights(net):
+    return np.concatenate([p.data.ravel() for p in net.parameters()])
+
+
+def textbook(net, inputs, targets, eta, goal, rng):
+    """The per-sample procedure with thresholds, written out."""
+    w, theta, v, gamma = (
+        sign * p.data for sign, p in zip((1, -1, 1, -1), net.parameters(), strict=True)
+    )
+    errors = []
+    while not errors or errors[-1] > goal:
+        errors.append(0.0)
+        for k in rng.permutation(len(inputs)):
+            a, y = inputs[[k]], targets[[k]]
+            b = 1 / (1 + np.exp(-(a @ w - theta)))
+            C = 1 / (1 + np.exp(-(b @ v - gamma)))
+            d = (y - C) * (C * (1 - C))
+            e = (d @ v.T) * (b * (1 - b))
+            v, gamma = v + eta * (b.T @ d), gamma - eta * d[0]
+            w, theta = w + eta * (a.T @ e), theta - eta * e[0]
+            errors[-1] += 0.5 * np.sum((y - C) ** 2)
+    return np.concatenate([w.ravel(), -theta, v.ravel(), -gamma]), errors
+
+
+@pytest.mark.parametrize(("compile", "backend"), [(False, "eager"), ("auto", "numpy")])
+def test_per_sample_sgd_is_the_textbook_procedure_bit_for_bit(compile, backend):
+    net = nn.BPNetwork([2, 4, 1], rng=0)
+    expected, errors = textbook(net, *XOR, 3.0, 0.05, np.random.default_rng(7))
+    sgd = optim.SGD(net.parameters(), lr=3.0)
+    history = bp.fit(
+        net, *XOR, optimizer=sgd, epochs=480, batch_size=1, goal=0.05, compile=compile, rng=7
+    )
+    assert (history.backend, history.stop_reason, history.converged) == (backend, "goal", True)
+    assert history.loss == errors
+    assert_array_equal(weights(net), expected)
+
+
+@eager_and_compiled
+@pytest.mark.parametrize("loss", [nn.half_sse_loss, nn.mse_loss])
+def test_an_epochs_loss_is_over_all_rows_whatever_the_batches(loss, compile):
+    net, (X, T) = regressor(), table()
+    still = optim.SGD(net.parameters(), lr=0)
+    history = bp.fit(net, X, T, loss, still, epochs=2, batch_size=7, compile=compile)
+    assert_allclose(history.loss, loss(net(X), T).item())
+
+
+def test_compiled_and_eager_runs_agree():
+    runs = []
+    for compile in (False, True):
+        net = regressor()
+        adam = optim.Adam(net.parameters(), lr=0.05)
+        settings = {"epochs": 12, "batch_size": 8, "validation": 0.2, "rng": 3}
+        schedule = optim.StepLR(adam, 5, 0.5)
+        history = bp.fit(
+            net, *table(), nn.mse_loss, adam, scheduler=schedule, compile=compile, **settings
+        )
+        assert adam.lr == 0.0125
+        runs.append([*history.loss, *history.validation_loss, *weights(net)])
+    assert_allclose(*runs, rtol=1e-9)
+
+
+def test_the_epoch_limit_is_not_convergence():
+    with pytest.warns(TrainingWarning, match="Not converged.*goal of 1e-09 was not met"):
+        history = bp.fit(regressor(), *table(), epochs=23, goal=1e-9)
+    assert (history.epochs, history.stop_reason, history.converged) == (23, "epochs", False)
+
+
+@pytest.mark.parametrize("optimizer", [None, "lm"])
+def test_validation_stops_the_run_and_restores_the_best_weights(optimizer):
+    net, (X, T) = regressor(20), table(60, noise=0.5)
+    held = X[30:], T[30:]
+    history = bp.fit(net, X[:30], T[:30], optimizer=optimizer, validation=held, patience=5)
+    assert (history.stop_reason, history.epochs) == ("validation", history.best_epoch + 5)
+    assert nn.half_sse_loss(net(held[0]), held[1]).item() == min(history.validation_loss)
+
+
+def test_held_out_rows_are_not_trained_on_and_see_no_dropout():
+    seen = {True: set(), False: set()}
+
+    class Spy(nn.Module):
+        def forward(self, x):
+            seen[self.training] |= set(np.ravel(x))
+            return x
+
+    net = nn.Sequential(Spy(), nn.Linear(1, 1)).eval()
+    bp.fit(net, np.arange(20.0)[:, None], np.linspace(0, 1, 20), epochs=2, validation=0.25)
+    assert len(seen[True]) == 15
+    assert seen[True] | seen[False] == set(range(20))
+    assert not net.training
+
+
+def test_callbacks_see_each_epoch_and_can_stop_the_run():
+    seen = []
+    callbacks = [lambda history: seen.append(history.epochs), lambda history: history.epochs == 7]
+    history = bp.fit(regressor(), *table(), callbacks=callbacks)
+    assert (seen, history.stop_reason) == ([1, 2, 3, 4, 5, 6, 7], "callback")
+
+
+@eager_and_compiled
+def test_divergence_stops_with_a_cause_and_usable_weights(compile):
+    net, (X, T) = nn.BPNetwork([3, 5, 1], "relu", "linear", rng=0), table(50)
+    before = nn.half_sse_loss(net(X * 100), T).item()
+    sgd = optim.SGD(net.parameters(), lr=0.5, momentum=0.5)
+    with pytest.warns(TrainingWarning, match="learning rate, 0.5.*summed over 50.*inputs reach"):
+        history = bp.fit(net, X * 100, T, optimizer=sgd, compile=compile)
+    assert (history.stop_reason, history.converged) == ("diverged", False)
+    assert nn.half_sse_loss(net(X * 100), T).item() <= before
+    assert all(np.isfinite(array).all() for array in sgd.state_dict().values())
+
+
+def test_weights_that_the_last_step_ruins_are_put_back():
+    net = nn.Linear(1, 1, bias=False)
+    net.weight.data = 0
+    with pytest.warns(TrainingWarning, match="detect_anomaly"):
+        bp.fit(net, [[1]], [[1]], lambda y, t: bp.sqrt(y).sum(), epochs=1)
+    assert net.weight.item() == 0
+
+
+@pytest.mark.parametrize("optimizer", [None, "lm"])
+def test_an_interrupt_leaves_the_model_as_its_history_says(optimizer):
+    calls = iter(range(30, -1, -1))
+
+    def activation(z):
+        if not next(calls, True):
+            raise KeyboardInterrupt
+        return bp.tanh(z)
+
+    net, twin = nn.BPNetwork([3, 5, 1], activation, "linear", rng=0), regressor()
+    with pytest.warns(TrainingWarning, match="Interrupted"):
+        history = bp.fit(net, *table(), optimizer=optimizer)
+    bp.fit(twin, *table(), optimizer=optimizer, epochs=history.epochs)
+    assert history.stop_reason == "interrupted"
+    assert_array_equal(weights(net), weights(twin))
+
+
+def test_it_says_when_the_output_cannot_reach_the_targets():
+    X = np.arange(5.0)[:, None]
+    with pytest.warns(TrainingWarning, match="sigmoid output.*cannot reach.*from 0 to 4"):
+        bp.fit(nn.BPNetwork([1, 3, 1]), X, range(5), epochs=1)
+    bp.fit(nn.BPNetwork([1, 3, 1]), X, X / 4, epochs=1)
+    bp.fit(nn.BPNetwork([1, 3, 5]), X, range(5), nn.cross_entropy, epochs=1)
+
+
+def test_only_long_runs_of_the_librarys_own_parts_compile_unasked():
+    class Own(nn.Tanh):
+        pass
+
+    def backend(activation="tanh", loss=nn.half_sse_loss, **settings):
+        net = nn.BPNetwork([2, 4, 1], activation)
+        return bp.fit(net, *XOR, loss, **{"epochs": 5000, "goal": 9, **settings}).backend
+
+    assert backend() == backend(bp.tanh) == backend(Own, compile=True) == "native"
+    assert backend(epochs=20) == backend(compile=False) == "eager"
+    assert backend(Own) == backend(lambda z: z) == "eager"
+    assert backend(bp.primitive("same", lambda x: x, lambda g, y, x: g)) == "eager"
+    assert backend(loss=lambda y, t: nn.mse_loss(y, t)) == "eager"
+
+
+def test_data_as_people_hold_it_gives_the_same_result():
+    X, T = XOR
+    forms = [(X, T), (X.astype(int).tolist(), [0, 1, 1, 0]), (bp.Tensor(X), bp.Tensor(T))]
+    forms += [(pd.DataFrame(X.astype(np.uint8)), pd.Series(T[:, 0] > 0))]
+    losses = [bp.fit(nn.BPNetwork([2, 3, 1], rng=0), *form, epochs=5).loss for form in forms]
+    assert losses == [losses[0]] * 4
+
+
+def test_stale_gradients_and_no_grad_change_nothing():
+    net, twin, (X, T) = regressor(), regressor(), table()
+    net(X).sum().backward()
+    with bp.no_grad():
+        assert bp.fit(net, X, T, epochs=3).loss == bp.fit(twin, X, T, epochs=3).loss
+    assert all(p.grad is None for p in net.parameters())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": pd.DataFrame({"a": [0, 1], "b": [1, None], "c": 0})}, "nan in row 1, column 'b'"),
+        ({"T": [1, 2, 3]}, "one row per sample"),
+        ({"X": np.ones((5, 3)), "T": np.ones((5, 2))}, r"\(5, 1\) and the target \(5, 2\)"),
+        ({"X": np.ones((5, 2)), "T": np.ones(5)}, r"shape \(5, 2\)"),
+        ({"epochs": 0}, "epochs must be"),
+        ({"batch_size": 0.5}, "batch_size must be"),
+        ({"validation": 1}, "validation"),
+        ({"validation": 0.01}, "holds out none"),
+        ({"validation": (np.ones((2, 4)), [0, 1])}, "takes rows of 3"),
+        ({"optimizer": "sgd"}, "optim.SGD"),
+        ({"optimizer": optim.SGD(regressor().parameters())}, "none of this model's"),
+        ({"scheduler": optim.StepLR(optim.SGD(regressor().parameters()), 1)}, "schedule of"),
+        ({"optimizer": "lm", "loss": nn.l1_loss}, "sum of squares"),
+        ({"optimizer": "lm", "batch_size": 1}, "omit batch_size"),
+        ({"compile": "yes"}, "compile is"),
+        ({"callbacks": [1]}, "list of functions"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_changes(change, message):
+    net = regressor()
+    with pytest.raises((ValueError, TypeError), match=message):
+        bp.fit(net, **{"X": np.eye(2, 3), "T": [0.1, 0.5], **change})
+    assert_array_equal(weights(net), weights(regressor()))
+
+
+def test_only_a_long_run_shows_a_progress_bar(capsys, monkeypatch):
+    bp.fit(regressor(), *table(), epochs=9)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(run, "_LONG", 0)
+    bp.fit(regressor(), *table(), epochs=9, progress=False)
+    assert not capsys.readouterr().err
+    bp.fit(regressor(), *table(), epochs=9)
+    assert "9/9" in capsys.readouterr().err
+
+
+def test_the_history_plots_itself():
+    from matplotlib.figure import Figure
+
+    history = bp.fit(regressor(), *table(), epochs=9, validation=0.3)
+    lines = {line.get_label(): line for line in history.plot(Figure().subplots()).lines}
+    assert_array_equal(lines["training"].get_ydata(), history.loss)
+    assert_array_equal(lines["validation"].get_ydata(), history.validation_loss)
+    assert lines["best epoch"].get_xdata() == history.best_epoch

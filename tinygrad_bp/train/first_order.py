@@ -1,0 +1,81 @@
+"""Epochs of gradient descent, eager or compiled."""
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import compiler, nn
+from tinygrad_bp.compiler.batches import Batches
+from tinygrad_bp.compiler.runner import run_epochs
+from tinygrad_bp.engine import Array, Op
+from tinygrad_bp.nn.losses import Loss
+from tinygrad_bp.optim import Optimizer
+
+# Tracing costs as much as some 100 eager steps of a small network, and machine code 2,000.
+_STEPS_FOR_NUMPY, _STEPS_FOR_NATIVE = 300, 2000
+
+
+def _is_ours(thing: Any) -> bool:
+    if isinstance(thing, Op):
+        return thing.builtin
+    return str(getattr(thing, "__module__", "")).startswith("tinygrad_bp.")
+
+
+def _holds_only_ours(owner: Any) -> bool:
+    members = [x for v in vars(owner).values() for x in (v if isinstance(v, list) else [v])]
+    return _is_ours(owner) and all(_is_ours(member) for member in members if callable(member))
+
+
+def choose_backend(
+    compile: bool | str, model: nn.Module, loss: Loss, optimizer: Optimizer, steps: float
+) -> str | None:
+    """The back end for a run of `steps`, or None for eager.
+
+    Users' code could depend on what no trace sees, so it is never compiled unasked.
+    """
+    if compile not in (True, False, "auto"):
+        raise ValueError(f'compile is True, False or "auto", not {compile!r}.')
+    if compile != "auto":
+        return "auto" if compile else None
+    owners = [optimizer, *(module for _, module in model.named_modules())]
+    if steps < _STEPS_FOR_NUMPY or not _is_ours(loss) or not all(map(_holds_only_ours, owners)):
+        return None
+    return "numpy" if steps < _STEPS_FOR_NATIVE else "auto"
+
+
+class GradientTrainer:
+    """Takes the rows in a new order in each epoch if it has an `rng`. No `backend` means eager."""
+
+    at_minimum = False
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Loss,
+        optimizer: Optimizer,
+        batches: Batches,
+        rng: np.random.Generator | None,
+        backend: str | None,
+    ) -> None:
+        self.model, self.loss, self.optimizer = model, loss, optimizer
+        self.batches, self.rng = batches, rng
+        self.compiled = compiler.compile(model, loss, optimizer, backend) if backend else None
+
+    @property
+    def backend(self) -> str:
+        return self.compiled.backend if self.compiled else "eager"
+
+    def _step(self, x: Array, t: Array) -> float:
+        self.optimizer.zero_grad()
+        error = self.loss(self.model(x), t)
+        error.backward()
+        self.optimizer.step()
+        return error._value.item()  # type: ignore[no-any-return]
+
+    def run(self, epochs: int, goal: float) -> list[float]:
+        data, rng = self.batches, self.rng
+        if self.compiled:
+            losses = self.compiled.run(data.X, data.T, epochs, data.size, bool(rng), rng, goal)
+        else:
+            losses = run_epochs(self._step, data, epochs, rng, goal)
+        return list(losses.tolist())
