@@ -54,6 +54,13 @@ def test_training_resumes_bit_for_bit(algorithm, tmp_path):
     assert_equal(states(first), states(second))
 
 
+def test_an_optimiser_takes_on_the_saved_settings():
+    params = [nn.Parameter(1)]
+    opt = optim.Adam(params)
+    opt.load_state_dict(optim.Adam(params, 0.3, (0.5, 0.6), weight_decay=1).state_dict())
+    assert (opt.lr, opt.betas, opt.weight_decay) == (0.3, (0.5, 0.6), 1)
+
+
 def test_a_file_of_format_1_opens_whole():
     net, *others = parts = build(1)
     net.load(FIXTURES / "format_1.npz", *others)
@@ -94,6 +101,7 @@ def flip_a_byte(path):
         (lambda path: rewrite(path, **{"scheduler/epoch": [1, 2]}), "'epoch' has shape"),
         (lambda path: build(0)[0].save(path), "no optimizer state"),
         (lambda path: build(0, width=5)[0].save(path), r"shape \(4, 5\), not \(4, 3\)"),
+        (lambda path: build(0)[0].save(path, *build(0, optim.AdamW)[1:]), "'Adam.lr' is missing"),
         (lambda path: nn.Linear(1, 1).save(path), "is missing"),
     ],
 )

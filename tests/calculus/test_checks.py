@@ -38,12 +38,19 @@ def test_gradcheck_rejects_a_rule_that_forgets_g_even_for_one_number():
         (lambda x: x**3, [0]),
         (lambda x: bp.softmax(x).sum(), [1, 2]),
         (lambda x: 1e6 + x * x, [0.5]),
+        (lambda x: nn.LayerNorm(3)(x).sum(), [1, 2, 4]),
         (bp.relu, [1e-6, -1e-6]),
     ],
 )
 def test_gradcheck_accepts_right_rules_at_hard_points(f, x):
     report = bp.gradcheck(f, x)
     assert not report.findings, report
+
+
+def test_a_large_output_does_not_hide_a_small_ones_fault():
+    exp = bp.primitive("exp", np.exp, lambda g, y, x: g * bp.where(x < 5, -y, y))
+    (finding,) = bp.gradcheck(exp, [1, 22]).findings
+    assert (finding.output, finding.gradient) == ((0,), pytest.approx(-np.e))
 
 
 def test_gradcheck_names_the_input_and_the_element():
@@ -98,6 +105,8 @@ def test_an_anomaly_in_the_backward_pass_names_the_line_of_the_forward():
 def test_an_anomaly_in_the_data_is_blamed_on_the_data():
     with pytest.raises(FloatingPointError, match="already held NaN"), bp.detect_anomaly():
         nn.Linear(2, 1)([[1, np.nan]])
+    with pytest.raises(FloatingPointError, match="already held inf"), bp.detect_anomaly():
+        nn.mse_loss(nn.Linear(2, 1)([[1, np.inf]]), [1])
 
 
 def test_masks_and_padding_are_no_anomaly():

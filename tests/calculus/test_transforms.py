@@ -74,6 +74,6 @@ def test_mistakes_are_named():
     with pytest.raises(ValueError, match="jacobian"):
         bp.grad(bp.exp)([1, 2])
     with pytest.raises(TypeError, match="math module"):
-        bp.grad(math.exp)(1)
+        bp.grad(lambda x: math.exp(x.item()))(1)
     with pytest.raises(ValueError, match="argnums=1"):
         bp.grad(bp.exp, argnums=1)(1)

@@ -1,5 +1,6 @@
 import copy
 import gc
+import math
 import pickle
 import threading
 import weakref
@@ -198,11 +199,14 @@ def test_data_as_people_hold_it(data):
     assert_array_equal(bp.sigmoid(data), bp.sigmoid(clean))
 
 
-def test_nothing_raw_widens_float32():
+def test_only_a_tracked_float64_widens_float32():
     x = leaf(np.ones(2, np.float32))
     y = (x * np.float64(2) + np.ones(2) - [1, 2]) / np.array(3.0)
-    (y * Tensor([1.0, 1.0])).sum().backward()
-    assert y.dtype == x.grad.dtype == np.float32
+    mask = x > 0
+    y = (y * (1 - mask) + bp.where(mask, 0, -1e9) + Tensor([1.0, 1.0])) / mask.sum()
+    wide = y * leaf([1.0, 1.0])
+    wide.sum().backward()
+    assert (y.dtype, x.grad.dtype, wide.dtype) == (np.float32, np.float32, np.float64)
     x.data = x.data - np.ones(2)
     assert x.dtype == np.float32
 
@@ -219,6 +223,31 @@ def test_a_copy_stands_alone(clone):
     assert (twin.tolist(), twin.grad.tolist()) == ([1, 2], [1, 1])
     assert twin.name == "x"
     assert twin.requires_grad
+
+
+def test_copies_of_a_result_keep_the_gradient_and_share_nothing():
+    x = leaf(2)
+    (copy.copy(x * 3) * (+x).astype(float)).backward()
+    with bp.no_grad():
+        half = x.astype(float)
+        half *= 0.5
+    assert (x.grad, float(x)) == (12, 2)
+
+
+def test_reading_data_costs_one_copy_and_not_one_per_later_op():
+    x = leaf([1, 2])
+    assert x.data.sum() == 3
+    assert (x * 2).node.values[0] is (x * 3).node.values[0]
+    view = x.data[:1]
+    y = (x * x).sum()
+    view[0] = 50
+    y.backward()
+    assert (x.grad[0], x.sum().item()) == (2, 52)
+
+
+def test_an_integer_tensor_is_a_position():
+    x = leaf([1, 5, 2])
+    assert ("abc"[x.argmax()], x[: x.argmax()].tolist()) == ("b", [1])
 
 
 def test_repr_and_formatting():
@@ -249,6 +278,12 @@ def test_repr_and_formatting():
         (lambda: Tensor([leaf(1), leaf(2)]), TypeError, "bp.stack"),
         (lambda: Tensor(leaf(1)), TypeError, r"\.data"),
         (lambda: leaf([1, 2])[[0.5]], IndexError, "whole number"),
+        (lambda: math.exp(leaf(1)), TypeError, r"\.item\(\)"),
+        (lambda: np.zeros(2).__setitem__(0, leaf(1)), (TypeError, ValueError), "item|sequence"),
+        (lambda: bp.leaky_relu(1, leaf(0.1)), TypeError, "plain number"),
+        (lambda: bp.maximum(leaf(1), 2, leaf(3)), TypeError, "takes 2"),
+        (lambda: bp.max(leaf([1]), 0.5), TypeError, "maximum"),
+        (lambda: leaf([1]) > 0 & leaf([1]), TypeError, "brackets"),
         (lambda: leaf([1, 2])[[2]], IndexError, "out of bounds"),
     ],
 )

@@ -67,6 +67,32 @@ def test_a_frozen_layer_stays_put_while_the_gradient_passes_through_it():
     assert "(frozen)" in repr(net)
 
 
+def test_a_weight_cannot_be_lost_by_assigning_to_it():
+    layer = nn.Linear(1, 1)
+    with pytest.raises(TypeError, match=r"weight\.data"):
+        layer.weight = np.ones((1, 1))
+    layer.weight = layer.weight * 0.1
+    for use in (layer.parameters, layer.state_dict):
+        with pytest.raises(ValueError, match="neither trained nor saved"):
+            use()
+
+
+def test_what_forward_keeps_is_not_state_but_what_it_updates_is():
+    class Keeping(nn.Module):
+        def __init__(self):
+            self.w, self.total, self.h = Tensor(2, requires_grad=True), Tensor(0), None
+
+        def forward(self, x):
+            self.h = self.w * x
+            self.total = self.total + self.h.detach()
+
+    net = Keeping()
+    net(1)
+    bp.no_grad()(net)(1)
+    assert net.state_dict() == {"w": 2, "total": 4}
+    assert len(net.requires_grad_(False).requires_grad_(True).parameters()) == 1
+
+
 def test_data_as_people_hold_it_gives_the_same_bits():
     net, x = nn.BPNetwork([3, 40, 1]), RNG.integers(9, size=(50, 3))
     t = x[:, 0] > 4

@@ -42,8 +42,8 @@ class _Detector(Observer):
         if not fault or _inside_a_rule():
             return
         before = next(filter(None, map(_fault, node.values)), None)
-        if node.op.builtin and fault.startswith("inf") and (before or node.op.name == "pad"):
-            return  # an infinity that was put there on purpose, as a mask is
+        if node.op.builtin and (before or node.op.name == "pad") and np.all(node.result < np.inf):
+            return  # −∞ that was put there on purpose, as in a mask
         cause = f" Its input already held {before}." if before else ""
         raise FloatingPointError(
             f"{node.op.name} gave {fault} in the forward pass.{cause} It was called from {line}"

@@ -95,7 +95,7 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 2) -> GradcheckR
 
 
 def _compare(function: Callable[..., Any], point: list[Array], order: int) -> Iterator[Mismatch]:
-    def value(position: int = 0, element: Any = ..., nudge: float = 0) -> Array:
+    def value(position: int = 0, element: Any = ..., nudge: Any = 0) -> Array:
         moved = [Tensor(x) for x in point]
         moved[position].data[element] += nudge
         y: Tensor = function(*moved)
@@ -110,27 +110,28 @@ def _compare(function: Callable[..., Any], point: list[Array], order: int) -> It
         for element in np.ndindex(x.shape):
             claimed, size = doubled[position].data[(..., *element)] / 2, abs(x[element])
             # A right rule agrees at some step: large ones suit big values, small ones sharp bends.
-            steps = [1e-5 * max(1, size), 1e-7 * max(1, size)]
+            steps = np.array([1e-5, 1e-2, 1e-3, 1e-7]) * max(1, size)
+            unsettled = np.ones(centre.shape, bool)  # the outputs that have not agreed yet
             for h in [*steps, 1e-6 * size] if 0 < size < 0.01 else steps:
                 a, b, c, d = (value(position, element, k * h) for k in (-2, -1, 1, 2))
                 left, right = (3 * centre - 4 * b + a) / (2 * h), (4 * c - d - 3 * centre) / (2 * h)
-                rounding = 1e-14 * np.abs([a, centre, d]).max(initial=0) / h
-                fault = _judge(claimed, left, right, rounding)
-                if fault is None:
+                faults = _judge(claimed, left, right, 1e-14 * np.abs([a, centre, d]).max(0) / h)
+                unsettled &= np.any([*faults.values()], axis=0)
+                if not unsettled.any():
                     break
-            if fault:
-                kind, where = fault[0], tuple(np.argwhere(fault[1])[0].tolist())
+            else:
+                kind = next(kind for kind, mask in faults.items() if np.any(mask & unsettled))
+                where = tuple(np.argwhere(faults[kind] & unsettled)[0].tolist())
                 slopes = float(left[where]), float(right[where])
                 yield Mismatch(kind, order, position, element, where, float(claimed[where]), slopes)
 
 
-def _judge(claimed: Array, left: Array, right: Array, rounding: float) -> tuple[str, Any] | None:
-    """The kind of fault, if there is one, and a mask of the outputs that show it."""
-    slack = _RELATIVE * np.abs([left, right]).max(initial=0) + rounding + 1e-12
+def _judge(claimed: Array, left: Array, right: Array, rounding: Array) -> dict[str, Any]:
+    """For each kind of fault, a mask of the outputs that show it."""
+    slack = _RELATIVE * np.maximum(np.abs(left), np.abs(right)) + rounding + 1e-12
     low, high = np.minimum(left, right) - slack, np.maximum(left, right) + slack
-    faults = {
+    return {
         "non-finite": ~np.isfinite(left + right),
         "wrong": ~((low <= claimed) & (claimed <= high)),
         "kink": np.abs(left - right) > 2 * slack,
     }
-    return next(((kind, mask) for kind, mask in faults.items() if mask.any()), None)

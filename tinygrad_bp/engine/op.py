@@ -48,13 +48,15 @@ class Op:
         hint: str = "",
     ) -> None:
         self.name, self.forward, self.rules = name, forward, rules
-        self.formula, self.hint = formula, hint
+        self.formula, self.hint, self.arity = formula, hint, getattr(forward, "nin", None)
         self.differentiable: Container[int] = {i for i, rule in enumerate(rules) if rule}
         self.__doc__ = f"{name}: {formula}".replace("{", "x").replace("}", "") if formula else name
         if self.builtin:
             OPS[name] = self
 
     def __call__(self, *inputs: Value, **params: Any) -> Value:
+        if self.arity and (len(inputs) != self.arity or params):  # numpy would write into the next
+            raise TypeError(f"{self.name} takes {self.arity} input(s) and no keywords.")
         for x in inputs:
             if isinstance(x, Recorder):
                 return x.record(self, inputs, params)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -63,14 +65,16 @@ class Tensor(ArrayMethods):
     @staticmethod
     def record(op: Op, inputs: Sequence[Value], params: Params) -> Tensor:
         """Run the forward of `op`, and note in the result where it came from."""
-        values, edges, differentiable = [], [], op.differentiable
+        values, edges, dtype = [], [], None
         for position, x in enumerate(inputs):
-            if isinstance(x, Tensor):
-                values.append(x._value.copy() if x._lent else x._value)
-                if x.requires_grad and position in differentiable:
-                    edges.append((position, x))
+            if position not in op.differentiable:  # a mask or an index
+                values.append(_constant(x, None))
+            elif isinstance(x, Tensor) and x.requires_grad:
+                values.append(x._snapshot() if x._lent else x._value)
+                edges.append((position, x))
             else:
-                values.append(_constant(x, inputs, position in differentiable))
+                dtype = dtype or _precision(inputs)
+                values.append(_constant(x, dtype))
         try:
             result = np.asarray(op.forward(*values, **params))
         except ValueError as error:
@@ -123,10 +127,16 @@ class Tensor(ArrayMethods):
         return self._holding(node.result, True), inputs
 
     def _holding(self, value: Array, tracked: bool) -> Tensor:
+        tracked = tracked and mode.recording
         if self._value is value and self.requires_grad == tracked:
             return self
         link = Node(ops.identity, [self], [value], {}, value, [(0, self)], None)
         return Tensor.wrap(value, link if tracked else None)
+
+    def _snapshot(self) -> Array:
+        if self._lent and sys.getrefcount(self._value) <= 2:  # the user has let go of it
+            self._lent = False
+        return self._value.copy() if self._lent else self._value
 
     @property
     def data(self) -> Array:
@@ -167,7 +177,8 @@ class Tensor(ArrayMethods):
             raise ValueError(f"A result of shape {result.shape} does not fit {_describe(self)}.")
         if self.dtype.kind != result.dtype.kind:  # a mask or a count has become a real number
             return result
-        self._value, self._lent = ops.astype(result, self.dtype)._value, False
+        result = result if result.dtype == self.dtype else result.astype(self.dtype)
+        self._value, self._lent = result._value, False
         return self
 
     def detach(self) -> Tensor:
@@ -180,8 +191,11 @@ class Tensor(ArrayMethods):
         self.name = name
         return self
 
+    def __copy__(self) -> Tensor:
+        return self.copy() if self.node else deepcopy(self)
+
     def __reduce__(self) -> Any:
-        # Copies and pickles take the numbers and leave the graph behind.
+        # Deep copies and pickles take the numbers and leave the graph behind.
         tracked = self.requires_grad and self.node is None
         return object.__new__, (type(self),), (self._value, tracked, self.name, self._grad)
 
@@ -201,16 +215,27 @@ class Tensor(ArrayMethods):
         return f"{kind}({', '.join(parts)})"
 
 
-def _constant(raw: Any, inputs: Sequence[Value], is_operand: bool) -> Any:
-    """Copy a raw input. It takes the precision of the Tensors beside it, so float32 stays."""
-    if type(raw) is not np.ndarray and isinstance(raw, _SCALARS):
-        return raw.item() if isinstance(raw, np.generic) else raw
-    if not is_operand:  # a mask or an index
-        return as_numbers(raw).copy()
+def _precision(inputs: Sequence[Value]) -> str:
+    """The float type of the tracked inputs, or else of the other Tensors, or else "any"."""
+    found = "any"
     for x in inputs:
-        if isinstance(x, Tensor) and x._value.dtype.kind == "f":
-            return as_array(raw, x._value.dtype)
-    return as_array(raw)
+        if isinstance(x, Tensor) and (code := x._value.dtype.char) in "fd":
+            if x.requires_grad:
+                return code
+            found = "d" if found == "d" else code
+    return found
+
+
+def _constant(x: Any, precision: str | None) -> Any:
+    """The numbers of an input that gets no gradient, in `precision`, so that float32 stays."""
+    if isinstance(x, Tensor):
+        keep = precision in (None, "any") or x._value.dtype.char in (precision, "?")
+        return (x if keep else x.astype(precision))._snapshot()
+    if type(x) is not np.ndarray and isinstance(x, _SCALARS):
+        return x.item() if isinstance(x, np.generic) else x
+    if precision is None:
+        return as_numbers(x).copy()
+    return as_array(x, None if precision == "any" else precision)
 
 
 def _describe(x: Value) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tinygrad_bp.engine import Array, Tensor, backpropagate, ops, topological_sort
 from tinygrad_bp.engine.ops.products import linear
-from tinygrad_bp.nn.module import Parameter
+from tinygrad_bp.nn.module import is_parameter
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class DenseLayer:
 
 
 def _is_weight(x: Any) -> bool:
-    return isinstance(x, Parameter) or (isinstance(x, Tensor) and x.requires_grad and not x.node)
+    return isinstance(x, Tensor) and is_parameter(x)
 
 
 def tracked_loss(loss: Any) -> Tensor:
@@ -63,6 +63,8 @@ def dense_layers(root: Tensor) -> list[DenseLayer]:
 
 def deltas(loss: Tensor) -> list[Array]:
     """δ = −∂E/∂z of each dense layer, input side first. Note the minus: `W += η Hᵀ δ`.
+
+    Frozen layers at the input end have none, as no gradient reaches them.
 
     >>> net = nn.BPNetwork([3, 4, 1])
     >>> [delta.shape for delta in bp.deltas(nn.half_sse_loss(net([[1, 0, 1]]), [[1]]))]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from numpy.typing import DTypeLike
 
 from tinygrad_bp import state
-from tinygrad_bp.engine import Tensor, mode
+from tinygrad_bp.engine import Tensor, mode, topological_sort
 from tinygrad_bp.nn.summary import summary
 
 
@@ -30,6 +31,14 @@ class Parameter(Tensor):
     ) -> None:
         super().__init__(data.data if isinstance(data, Tensor) else data, True, name, dtype)
         self.requires_grad = requires_grad
+
+
+def is_parameter(x: Tensor) -> bool:
+    return isinstance(x, Parameter) or (x.requires_grad and x.node is None)
+
+
+# What `forward` has put in new attributes, by id. Untracked, it would look like state to save.
+_results: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
 class Module:
@@ -59,6 +68,15 @@ class Module:
             return self.forward(*inputs, **keywords)
         finally:
             mode.scope = outer
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if isinstance(old, Parameter) and not isinstance(value, Tensor | Module | None):
+            raise TypeError(f"{name} is a Parameter. To set its numbers, assign to {name}.data.")
+        was_state = isinstance(old, Tensor) and id(old) not in _results
+        if mode.scope and isinstance(value, Tensor) and not was_state and not is_parameter(value):
+            _results[id(value)] = value
+        super().__setattr__(name, value)
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
         return vars(self).items()
@@ -90,12 +108,19 @@ class Module:
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
         """Parameters and other state. Results that `forward` has kept are neither."""
-        return [(path, x) for path, x in self.walk() if isinstance(x, Tensor) and x.node is None]
+        found = [(p, x) for p, x in self.walk() if isinstance(x, Tensor) and id(x) not in _results]
+        leaves = {x for _, x in found if x.node is None}
+        for path, x in found:
+            if x.node and not x.node.scope and leaves.isdisjoint(topological_sort(x)):
+                raise ValueError(
+                    f"{path} is the result of {x.node.op.name}, so it would be neither trained nor "
+                    f"saved. Do the arithmetic first, nn.Parameter(0.1 * array), or on {path}.data."
+                )
+        return [(path, x) for path, x in found if x.node is None]
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each parameter, frozen or not, with its path. Any tracked leaf counts as one."""
-        tensors = self.named_tensors()
-        return [(path, x) for path, x in tensors if x.requires_grad or isinstance(x, Parameter)]
+        return [(path, x) for path, x in self.named_tensors() if is_parameter(x)]
 
     def parameters(self) -> list[Tensor]:
         """What to give an optimiser."""
@@ -109,6 +134,8 @@ class Module:
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Freeze (False) or thaw (True) all the parameters."""
         for parameter in self.parameters():
+            if type(parameter) is Tensor:  # frozen, it would no longer be known for a parameter
+                parameter.__class__ = Parameter
             parameter.requires_grad = requires_grad
         return self
 

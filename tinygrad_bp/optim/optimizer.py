@@ -96,18 +96,30 @@ class Optimizer:
         for i in active:
             steps[i] += 1
 
+    def _settings(self) -> dict[str, str]:
+        """Its public numbers. Their keys name the algorithm, so that no other can load them."""
+        public = {name: x for name, x in vars(self).items() if not name.startswith("_")}
+        names = [name for name, x in public.items() if isinstance(x, float | int | tuple)]
+        return {f"{type(self).__name__}.{name}": name for name in ["lr", *names]}
+
     def state_dict(self) -> State:
-        """A copy of the learning rate, the step counts and the slots."""
-        arrays = {"lr": np.array(self.lr), "steps": np.array(self.steps)}
+        """A copy of the settings, the step counts and the slots."""
+        arrays = {
+            key: np.array(getattr(self, name), float) for key, name in self._settings().items()
+        }
+        arrays["steps"] = np.array(self.steps)
         for i, state in enumerate(self.state):
             for slot, array in zip(self.slots(), state, strict=True):
                 arrays[f"{i}.{slot}"] = array.copy()
         return arrays
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a `state_dict` of an optimiser that was built in the same way."""
+        """Go on from a `state_dict` of an optimiser of this kind, taking on its settings too."""
         arrays = matched(state, self.state_dict(), type(self).__name__)
-        self.lr = arrays["lr"].item()
+        for key, name in self._settings().items():
+            setting = arrays[key].tolist()
+            kind = type(getattr(self, name))  # an int may have been typed for a float
+            setattr(self, name, setting if kind is int and setting % 1 else kind(setting))
         self.steps = arrays["steps"].tolist()
         self.state[:] = [
             tuple(arrays[f"{i}.{slot}"] for slot in self.slots()) for i in range(len(self.params))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,6 +14,7 @@ from tinygrad_bp.engine.dispatch import protocols
 from tinygrad_bp.engine.dispatch.habits import absent
 from tinygrad_bp.engine.modes import mode
 from tinygrad_bp.engine.op import Op, Recorder
+from tinygrad_bp.engine.ops.joining import cut
 
 if TYPE_CHECKING:
     from tinygrad_bp.engine.tensor import Tensor
@@ -44,6 +46,15 @@ def _comparison(op: Op) -> Binary:
     return compare
 
 
+def _on_masks(op: Op) -> Callable[..., Tensor]:
+    def method(*masks: Any) -> Any:
+        if not all(np.result_type(getattr(x, "dtype", type(x))) == np.bool_ for x in masks):
+            raise TypeError("&, | and ~ take masks. Put brackets round each: (x > 0) & (x < 1).")
+        return op(*masks)
+
+    return method
+
+
 def _method(function: Any) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **keywords: Any) -> Any:
         if "dim" in keywords or "keepdim" in keywords:
@@ -67,10 +78,10 @@ class ArrayMethods(Recorder):
     __truediv__, __rtruediv__, __itruediv__ = _operators(ops.divide)
     __pow__, __rpow__, __ipow__ = _operators(ops.power)
     __matmul__, __rmatmul__, __imatmul__ = _operators(ops.matmul)
-    __and__, __rand__, __iand__ = _operators(ops.logical_and)
-    __or__, __ror__, __ior__ = _operators(ops.logical_or)
+    __and__ = __rand__ = _on_masks(ops.logical_and)
+    __or__ = __ror__ = _on_masks(ops.logical_or)
     __neg__, __abs__ = _method(ops.negative), _method(ops.abs)
-    __invert__ = _method(ops.logical_not)
+    __pos__, __invert__ = _method(ops.identity), _on_masks(ops.logical_not)
     __lt__, __le__ = _comparison(ops.less), _comparison(ops.less_equal)
     __gt__, __ge__ = _comparison(ops.greater), _comparison(ops.greater_equal)
     __eq__, __ne__ = _comparison(ops.equal), _comparison(ops.not_equal)  # type: ignore[assignment]
@@ -132,7 +143,7 @@ class ArrayMethods(Recorder):
         return len(self._value)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[row] for row in range(len(self)))
+        return iter(cut(self, 0, range(len(self))))
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise TypeError(
@@ -159,10 +170,23 @@ class ArrayMethods(Recorder):
         return self._value.tolist()
 
     def __float__(self) -> float:
+        # math.exp(t) and array[i] = t come here too. Code that never says `float` has not asked
+        # for a plain number, and would lose the gradient unawares.
+        unasked = "float" not in sys._getframe(1).f_code.co_names
+        if unasked and self.requires_grad and mode.recording:
+            raise TypeError(
+                "Using a tracked Tensor as a plain number would drop its gradient. Use .item() for "
+                "the number, or ops such as bp.exp and bp.stack to keep the gradient."
+            )
         return float(self.item())
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind != "i" or self.ndim:
+            raise TypeError(f"A position is one integer, not {self.dtype} of shape {self.shape}.")
+        return int(self)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -174,7 +198,8 @@ class ArrayMethods(Recorder):
         if self.requires_grad and mode.recording:
             raise TypeError(
                 "Turning a tracked Tensor into an array would drop its gradient. Use .data (or "
-                ".item()) for its numbers, or bp.stack to join tensors and keep the gradient."
+                ".item()) for its numbers. To keep the gradient, join tensors with bp.stack, and "
+                "write frame @ tensor as bp.matmul(frame, tensor)."
             )
         self._tell_read()
         return np.array(self._value, dtype=dtype)

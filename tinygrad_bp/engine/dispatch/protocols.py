@@ -12,6 +12,7 @@ from tinygrad_bp.engine.op import Recorder
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     getattr(np, name): getattr(ops, name) for name in ops.__all__ if hasattr(np, name)
 } | {
+    np.where: lambda mask, *choices: ops.where(mask, *choices) if choices else np.nonzero(mask),
     np.amax: ops.max,
     np.amin: ops.min,
     np.copy: ops.identity,
@@ -26,7 +27,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 _REDUCTIONS: dict[Any, Any] = {np.add: ops.sum, np.maximum: ops.max, np.minimum: ops.min}
 # These answer questions about the numbers, so there is no gradient to lose.
-_QUESTIONS = {np.isnan, np.isinf, np.isfinite, np.isclose, np.allclose, np.array_equal, np.argsort}
+_QUESTIONS = {np.isnan, np.isinf, np.isfinite, np.isclose, np.allclose, np.array_equal}
+_QUESTIONS |= {np.argsort, np.nonzero, np.count_nonzero}
 
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:

@@ -10,7 +10,7 @@ from tinygrad_bp.engine.op import Op, Value
 from tinygrad_bp.engine.ops.arithmetic import exp
 from tinygrad_bp.engine.ops.gaussian import normal_cdf
 from tinygrad_bp.engine.ops.reductions import axes_of, inner, reduce, restore, sum_op
-from tinygrad_bp.engine.ops.shapes import Axes, Shape, shaped
+from tinygrad_bp.engine.ops.shapes import Axes, Shape, setting, shaped
 from tinygrad_bp.engine.ops.shortcuts import at_least, by_column
 
 
@@ -54,7 +54,7 @@ def leaky_relu(z: Value, negative_slope: float = 0.01) -> Value:
     >>> bp.leaky_relu(Tensor([-1, 2]))
     Tensor([-0.01,  2.  ])
     """
-    return leaky_relu_op(shaped(z), slope=float(negative_slope))
+    return leaky_relu_op(shaped(z), slope=setting("negative_slope", negative_slope))
 
 
 def _softplus(z: Array) -> Any:

@@ -12,7 +12,7 @@ from tinygrad_bp.engine.ops.shapes import shaped
 
 def _own(x: Value) -> Value:
     """A copy for the user's function, which may write into its arguments."""
-    return x.copy() if isinstance(x, np.ndarray) else x
+    return x.copy() if isinstance(x, np.ndarray | list | dict) else x
 
 
 class CustomOp(Op):
@@ -45,7 +45,11 @@ class CustomOp(Op):
     def gradient(
         self, position: int, g: Value, y: Value, inputs: Sequence[Value], params: Params
     ) -> Value:
-        share = super().gradient(position, _own(g), _own(y), [*map(_own, inputs)], params)
+        try:
+            share = super().gradient(position, _own(g), _own(y), [*map(_own, inputs)], params)
+        except Exception as error:
+            error.add_note(f"In rule {position} of {self.name!r}, called as rule(g, y, *inputs).")
+            raise
         if share is None:
             raise TypeError(f"Rule {position} of {self.name!r} returned None, not a gradient.")
         if isinstance(share, Recorder):  # on arrays too, if the rule uses a Tensor from outside

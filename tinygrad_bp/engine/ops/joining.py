@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tinygrad_bp.engine.arrays import Array
 from tinygrad_bp.engine.op import Op, Value, VariadicOp
-from tinygrad_bp.engine.ops.shapes import Shape, ravel, shaped
+from tinygrad_bp.engine.ops.shapes import Shape, ravel, setting, shaped
 
 
 def _along(x: Value, axis: int, part: Any) -> Value:
@@ -80,8 +80,28 @@ def split(x: Value, indices_or_sections: int | Sequence[int], axis: int = 0) -> 
     x = shaped(x)
     axis = normalize_axis_index(axis, x.ndim)
     runs = np.split(np.arange(x.shape[axis]), indices_or_sections)
-    cuts = [slice(int(run[0]), int(run[-1]) + 1) if len(run) else slice(0) for run in runs]
-    return [_along(x, axis, cut) for cut in cuts]
+    return cut(x, axis, [slice(int(r[0]), int(r[-1]) + 1) if len(r) else slice(0) for r in runs])
+
+
+def cut(x: Value, axis: int, parts: Sequence[Any]) -> list[Value]:
+    """The pieces of `x` at `parts`, which are positions or slices along `axis`."""
+    if len(parts) <= 16 or x.size <= 16_384:
+        return [_along(x, axis, part) for part in parts]
+    # Each piece's gradient is as large as what it was cut from. Cutting in stages keeps a backward
+    # pass through many pieces from taking quadratic time.
+    pieces, step = [], len(parts) // 8
+    for first in range(0, len(parts), step):
+        some = parts[first : first + step]
+        start = min(getattr(part, "start", part) or 0 for part in some)
+        stop = max(part.stop if isinstance(part, slice) else part + 1 for part in some)
+        pieces += cut(_along(x, axis, slice(start, stop)), axis, [_moved(p, start) for p in some])
+    return pieces
+
+
+def _moved(part: Any, start: int) -> Any:
+    if isinstance(part, slice):
+        return slice((part.start or 0) - start, part.stop - start)
+    return part - start
 
 
 Widths = tuple[tuple[int, int], ...]
@@ -114,7 +134,7 @@ def pad(x: Value, pad_width: Any, mode: str = "constant", constant_values: float
     if any(min(pair) < 0 for pair in widths):
         raise ValueError(f"pad_width cannot be negative, as in {pad_width}. To crop, slice.")
     if mode == "constant":
-        return pad_op(x, widths=widths, value=float(constant_values))
+        return pad_op(x, widths=widths, value=setting("constant_values", constant_values))
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise ValueError(f"mode is constant, edge, reflect, symmetric or wrap, not {mode!r}.")
     for axis, pair in enumerate(widths):

@@ -21,9 +21,14 @@ logical_or = Op("logical_or", np.logical_or, formula="{0} ∨ {1}", hint=BROADCA
 logical_not = Op("logical_not", np.logical_not, formula="¬{0}")
 sign = Op("sign", np.sign, formula="sign({0})")
 
+
+def _where(condition: Array, a: Array, b: Array) -> Any:
+    return np.where(condition, a, b)
+
+
 where: Op = Op(
     "where",
-    np.where,
+    _where,
     None,
     lambda g, y, condition, a, b: where(condition, g, 0),
     lambda g, y, condition, a, b: where(condition, 0, g),

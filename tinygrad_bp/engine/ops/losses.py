@@ -119,7 +119,7 @@ def _binary_cross_entropy(p: Array, t: Array) -> Any:
 
 
 def _above_zero(p: Value) -> Value:
-    return np.maximum(p, 1.2e-38 if p.dtype == np.float32 else math.exp(-100))  # 1 / p stays finite
+    return np.maximum(p, 1e-30 if p.dtype == np.float32 else math.exp(-100))  # g / p stays finite
 
 
 binary_cross_entropy = Op(

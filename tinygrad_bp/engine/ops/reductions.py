@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygrad_bp.engine.arrays import Array
-from tinygrad_bp.engine.op import Op, Value
+from tinygrad_bp.engine.op import Op, Recorder, Value
 from tinygrad_bp.engine.ops.shapes import Axes, Shape, broadcast_op, ravel, shaped
 from tinygrad_bp.engine.ops.shortcuts import running_total, sum_of_products
 
@@ -19,6 +19,8 @@ def reduce(op: Op, x: Value, axis: Axes, keepdims: bool, **params: Any) -> Value
 
 
 def axes_of(x: Value, axis: Any) -> Shape:
+    if isinstance(axis, float | Recorder):
+        raise TypeError("axis is a whole number. To compare two inputs, use maximum or minimum.")
     if type(axis) is int:
         return (normalize_axis_index(axis, x.ndim),)
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)

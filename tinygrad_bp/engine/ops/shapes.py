@@ -19,6 +19,13 @@ def shaped(x: Any) -> Value:
     return x if isinstance(x, (Recorder, np.ndarray, np.generic)) else as_array(x)
 
 
+def setting(name: str, value: Any) -> float:
+    """A number that tunes an op. It is not an input, so it could get no gradient."""
+    if not isinstance(value, int | float | np.number):
+        raise TypeError(f"{name} must be one plain number, not a {type(value).__name__}.")
+    return float(value)
+
+
 def _as_shape(shape: Any) -> Shape:
     return (int(shape),) if isinstance(shape, (int, np.integer)) else tuple(map(int, shape))
 
@@ -47,7 +54,7 @@ def astype(x: Value, dtype: DTypeLike) -> Value:
     """
     x, dtype = shaped(x), np.dtype(dtype)
     if x.dtype == dtype:
-        return x
+        return x.copy()
     return (cast_op if dtype.kind == "f" else truncate_op)(x, dtype=dtype.type.__name__)
 
 
