@@ -245,6 +245,18 @@ def test_weights_whose_gradients_are_each_other(backend):
     assert_as_eager(backend, lambda *_: None, make)
 
 
+def test_float32_stays_float32_beside_masks_integers_and_a_captured_float64(backend):
+    scale, counts = Tensor([0.1, 0.3]), np.round(3 * X).astype(int)
+
+    def ending(path):
+        net = Function(lambda net, y: y * (1 - (y > 0)) + y * scale)
+        net.w = nn.Parameter(net.w, dtype="float32")
+        net, opt, step = build(path, net)
+        return {"loss": np.float32(step(counts, T))} | everything(net, opt)
+
+    assert_same(backend, ending(backend), ending("eager"))
+
+
 def test_unsigned_data_does_not_wrap(backend):
     def ending(path):
         net = nn.Sequential(bp.sigmoid, nn.Linear(3, 2, rng=0))

@@ -92,7 +92,8 @@ class StepTracer(Tracer):
                 continue
             if x not in self.old and not self.knows(x._value):  # from a closure, or newly made
                 self._borrow(x, "")
-            node.values[position] = x._value  # type: ignore[index]
+            if node.values[position].dtype == x.dtype:  # else the engine has just cast it
+                node.values[position] = x._value  # type: ignore[index]
             if x.name:
                 _name(self.var(x), x.name)
         self.lines.append(self.line(node))

@@ -20,6 +20,7 @@ from tinygrad_bp.engine.ops.reductions import axes_of
 
 REDUCTIONS = ("sum", "max", "min")
 PRODUCTS = ("matmul", "linear")
+_NEEDS_ARRAYS = TraceError, TypeError, ValueError, AttributeError  # from a forward given Tensors
 
 
 class Unsupported(NotImplementedError):
@@ -39,7 +40,7 @@ def lower(program: Program) -> Program:
             args = tuple([new.get(x, x) if isinstance(x, Var) else x for x in line.args])
             try:
                 new[line] = lowering.expand(replace(line, args=args))
-            except (TraceError, TypeError, AttributeError) as error:  # it needs real arrays
+            except _NEEDS_ARRAYS as error:
                 raise Unsupported(f"the op {line.op and line.op.name!r}") from error
         loss = ops.astype(lowering.tensor(new.get(program.loss, program.loss)), np.float64)
     updates = {old: new.get(var, var) for old, var in program.updates.items()}
