@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_bp.engine import ops
-from tinygrad_bp.engine.arrays import Array, as_array, as_numbers
+from tinygrad_bp.engine.arrays import Array, as_array
 from tinygrad_bp.engine.dispatch import ArrayMethods
+from tinygrad_bp.engine.dispatch.constants import constant, precision_of
 from tinygrad_bp.engine.graph import Node, backpropagate
 from tinygrad_bp.engine.modes import mode, no_grad
 from tinygrad_bp.engine.op import Op, Params, Value
-
-_SCALARS = (int, float, np.integer, np.floating)
 
 
 class Tensor(ArrayMethods):
@@ -68,13 +67,13 @@ class Tensor(ArrayMethods):
         values, edges, dtype = [], [], None
         for position, x in enumerate(inputs):
             if position not in op.differentiable:  # a mask or an index
-                values.append(_constant(x, None))
+                values.append(constant(x, None))
             elif isinstance(x, Tensor) and x.requires_grad:
                 values.append(x._snapshot() if x._lent else x._value)
                 edges.append((position, x))
             else:
-                dtype = dtype or _precision(inputs)
-                values.append(_constant(x, dtype))
+                dtype = dtype or precision_of(inputs)
+                values.append(constant(x, dtype))
         try:
             result = np.asarray(op.forward(*values, **params))
         except ValueError as error:
@@ -167,20 +166,6 @@ class Tensor(ArrayMethods):
             raise ValueError(f"Data of shape {array.shape} does not fit {_describe(self)}.")
         return array if array.ndim else np.full(self.shape, array)
 
-    def _in_place(self, result: Tensor) -> Tensor:
-        """Finish `self += x` and its kin, given `self + x`."""
-        if result.node is not None:
-            if self.requires_grad and self.node is None:
-                raise RuntimeError("Update a tracked weight in place only under bp.no_grad().")
-            return result
-        if result.shape != self.shape:
-            raise ValueError(f"A result of shape {result.shape} does not fit {_describe(self)}.")
-        if self.dtype.kind != result.dtype.kind:  # a mask or a count has become a real number
-            return result
-        result = result if result.dtype == self.dtype else result.astype(self.dtype)
-        self._value, self._lent = result._value, False
-        return self
-
     def detach(self) -> Tensor:
         """The same numbers, cut off from the graph."""
         with no_grad():
@@ -213,29 +198,6 @@ class Tensor(ArrayMethods):
         if self.requires_grad:
             parts.append(f"op={self.node.op.name}" if self.node else "requires_grad=True")
         return f"{kind}({', '.join(parts)})"
-
-
-def _precision(inputs: Sequence[Value]) -> str:
-    """The float type of the tracked inputs, or else of the other Tensors, or else "any"."""
-    found = "any"
-    for x in inputs:
-        if isinstance(x, Tensor) and (code := x._value.dtype.char) in "fd":
-            if x.requires_grad:
-                return code
-            found = "d" if found == "d" else code
-    return found
-
-
-def _constant(x: Any, precision: str | None) -> Any:
-    """The numbers of an input that gets no gradient, in `precision`, so that float32 stays."""
-    if isinstance(x, Tensor):
-        keep = precision in (None, "any") or x._value.dtype.char in (precision, "?")
-        return (x if keep else x.astype(precision))._snapshot()
-    if type(x) is not np.ndarray and isinstance(x, _SCALARS):
-        return x.item() if isinstance(x, np.generic) else x
-    if precision is None:
-        return as_numbers(x).copy()
-    return as_array(x, None if precision == "any" else precision)
 
 
 def _describe(x: Value) -> str:

@@ -32,9 +32,25 @@ def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
         return self.record(op, (other, self), {})
 
     def in_place(self: Tensor, other: Any) -> Tensor:
-        return self._in_place(left(self, other))
+        return _update(self, left(self, other))
 
     return left, right, in_place
+
+
+def _update(tensor: Tensor, result: Tensor) -> Tensor:
+    """Finish `tensor += x`, given `tensor + x`. What the graph records makes a new tensor."""
+    if result.node is not None:
+        if tensor.requires_grad and tensor.node is None:
+            raise RuntimeError("Update a tracked weight in place only under bp.no_grad().")
+        return result
+    if result.shape != tensor.shape:
+        raise ValueError(f"A result of shape {result.shape} does not fit shape {tensor.shape}.")
+    if result.dtype.kind != tensor.dtype.kind:  # a mask or a count has become a real number
+        return result
+    if result.dtype != tensor.dtype:
+        result = result.astype(tensor.dtype)
+    tensor._value, tensor._lent = result._value, False
+    return tensor
 
 
 def _comparison(op: Op) -> Binary:
