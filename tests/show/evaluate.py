@@ -45,7 +45,9 @@ POWERS = {"²": 2, "³": 3, "⁴": 4}
 
 def evaluate(text, known):
     names = sorted([*known, *FUNCTIONS, *SUMS], key=len, reverse=True)
-    pattern = "|".join([r"scalar|\d+(?:×\d+)+", MATRIX, NUMBER, *map(re.escape, names), r"\S"])
+    pattern = "|".join(
+        [r"scalar|\(\d+,\)|\d+(?:×\d+)+", MATRIX, NUMBER, *map(re.escape, names), r"\S"]
+    )
     tokens = [*re.findall(pattern, text), ""][::-1]
 
     def expression(level=0):
@@ -70,7 +72,7 @@ def evaluate(text, known):
 
     def primary():
         token = tokens.pop()
-        if token in "([|":
+        if token in ("(", "[", "|"):
             value = expression()
             assert tokens.pop() == {"(": ")", "[": "]", "|": "|"}[token], text
             return abs(value) if token == "|" else value
@@ -78,7 +80,7 @@ def evaluate(text, known):
             return known[token]
         if token in FUNCTIONS:
             return call(FUNCTIONS[token])
-        if token == "scalar" or "×" in token:
+        if token == "scalar" or "×" in token or "," in token:
             return tuple(map(int, re.findall(r"\d+", token)))
         rows = token.strip("[]").replace("−", "-").split(";")
         return np.array([row.split() for row in rows], float) if "[" in token else float(rows[0])
@@ -89,8 +91,6 @@ def evaluate(text, known):
             inputs.append(expression())
         if slope:
             return (function(inputs[0] + 1e-6) - function(inputs[0] - 1e-6)) / 2e-6
-        if function in (np.reshape, np.broadcast_to):
-            inputs[1] = np.array(inputs[1], int, ndmin=1)
         return function(*inputs)
 
     value = expression()

@@ -38,7 +38,7 @@ def test_another_suffix_is_refused(arrow, tmp_path):
 
 
 def test_a_notebook_gets_svg_and_png(arrow):
-    assert set(arrow._repr_mimebundle_()[0]) == {"image/svg+xml", "image/png"}
+    assert set(arrow._repr_mimebundle_()) == {"image/svg+xml", "image/png"}
 
 
 def test_an_edit_of_dot_shows(arrow):

@@ -163,7 +163,7 @@ class Names:
         if nodes and nodes[0].scope and not self.path(nodes[0].inputs[0]):
             self._give(nodes[0].inputs[0], "x")
         for node in reversed(nodes):
-            if node.op in LOSSES:
+            if node.op in LOSSES and len(node.inputs) == 2 and not node.result.ndim:
                 self._give(node.inputs[0], self._output())
                 self._give(node.inputs[1], "t")
             elif node.op is ops.subtract and len(node.edges) == 1:

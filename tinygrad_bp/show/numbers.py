@@ -42,8 +42,8 @@ def subscript(n: int) -> str:
 
 
 def shape_text(shape: tuple[int, ...]) -> str:
-    """A shape as it is said: 4×3, 3 or scalar."""
-    return "×".join(map(str, shape)) or "scalar"
+    """A shape as it is said: 4×3, (3,) or scalar. A lone 3 would read as a value."""
+    return str(shape) if len(shape) == 1 else "×".join(map(str, shape)) or "scalar"
 
 
 def counted(n: int, noun: str) -> str:

@@ -3,6 +3,7 @@
 import base64
 import html
 import math
+import re
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,14 @@ SIGNED = ("#2166ac", "#92c5de", "#ffffff", "#f4a582", "#b2182b")  # from negativ
 SECONDS = 30  # the time limit of a layout
 _NO_PYGRAPHVIZ = 3
 
+# Graphviz's format and settings for each form. A preview is the PNG that is kept in a notebook.
+_FORMS = {
+    "svg": "svg",
+    "pdf": "pdf",
+    "png": "png dpi=144 size=80,80",
+    "preview": "png dpi=96 size=13,13",
+}
+
 # Graphviz cannot be interrupted and may abort, so it runs in a process of its own.
 _CHILD = f"""
 import base64, sys
@@ -35,10 +44,9 @@ try:
 except ImportError:
     sys.exit({_NO_PYGRAPHVIZ})
 source = sys.stdin.buffer.read().decode()
-for form in sys.argv[2:]:
+for form, *settings in map(str.split, sys.argv[2:]):
     graph = pygraphviz.AGraph(string=source)
-    if form == "png":
-        graph.graph_attr.update(dpi=144, size="80,80")
+    graph.graph_attr.update(dict(setting.split("=") for setting in settings))
     print(base64.b64encode(graph.draw(format=form, prog=sys.argv[1])).decode())
 """
 
@@ -120,11 +128,13 @@ class Picture:
         self._rendered: dict[str, bytes] = {}
 
     def render(self, *forms: str) -> list[bytes]:
-        """The picture in each of Graphviz's formats that is asked for."""
+        """The picture in each of `forms`: "svg", "png", "pdf" or "preview"."""
         if (source := self.dot.source) != self._source:
             self._source, self._rendered = source, {}
         if missing := [form for form in forms if form not in self._rendered]:
-            self._rendered.update(zip(missing, _lay_out(self.dot, missing), strict=True))
+            self._rendered.update(
+                zip(missing, _lay_out(self.dot, [_FORMS[form] for form in missing]), strict=True)
+            )
         return [self._rendered[form] for form in forms]
 
     @property
@@ -145,11 +155,21 @@ class Picture:
             )
         Path(path).write_bytes(self.dot.source.encode() if form == "dot" else self.render(form)[0])
 
-    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
+    @property
+    def size(self) -> tuple[float, float]:
+        """The width and the height, in points."""
+        width, height = re.findall(r'"([\d.]+)pt"', self.svg)[:2]
+        return float(width), float(height)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         # An untrusted notebook shows no SVG, so it gets a PNG too.
-        png = self.render("png", "svg")[0]
-        data = {"image/svg+xml": self.svg, "image/png": base64.b64encode(png).decode()}
-        return data, {"image/png": {"width": int.from_bytes(png[16:20]) * 2 // 3}}
+        png = self.render("preview", "svg")[0]
+        width, height = self.size
+        # Shrink it to the width of a cell, unless that would make it illegible. Then it scrolls.
+        scale = min(max(660 / width, 0.45), 1)
+        size = f'<svg width="{width * scale:.0f}pt" height="{height * scale:.0f}pt"'
+        svg = re.sub(r'<svg width="\S+" height="\S+"', size, self.svg, count=1)
+        return {"image/svg+xml": svg, "image/png": base64.b64encode(png).decode()}
 
     def __repr__(self) -> str:
         return f'<{self.description}. Show it in a notebook, or .save("picture.svg")>'
@@ -165,8 +185,8 @@ def _lay_out(dot: graphviz.Digraph, forms: list[str]) -> list[bytes]:
             "Graphviz (https://graphviz.org/download/, or `apt install graphviz`) so that `dot` is "
             'on the PATH. Without it, .save("picture.dot") still works.'
         )
-    sharp = {"png": ["-Gdpi=144", "-Gsize=80,80"]}
-    commands = [[program, f"-K{dot.engine}", f"-T{form}", *sharp.get(form, [])] for form in forms]
+    options = ([f"-T{form}", *(f"-G{x}" for x in rest)] for form, *rest in map(str.split, forms))
+    commands = [[program, f"-K{dot.engine}", *option] for option in options]
     return [_run(command, dot.source) or b"" for command in commands]
 
 

@@ -50,16 +50,15 @@ class Replay:
 
     def _repr_html_(self) -> str:
         # An untrusted notebook drops the frame, which leaves the picture beneath it.
-        width, height = map(float, re.findall(r'"([\d.]+)pt"', self._picture.svg)[:2])
-        pixels = round(height * min(max(900 / width, 0.62), 1.2)) + 270
-        png = base64.b64encode(self._still.png).decode()
+        width, height = self._picture.size
+        pixels = max(round(height * min(max(850 / width, 0.62), 1.2)), 160) + 270
+        png = base64.b64encode(self._still.render("preview")[0]).decode()
         return (
-            f'<div style="position:relative;height:{pixels}px">'
-            f'<img alt="The graph, with its gradients" src="data:image/png;base64,{png}" '
-            'style="max-width:100%;max-height:100%">'
-            f'<iframe title="Back-propagation, step by step" sandbox="allow-scripts" '
-            f'srcdoc="{escape(self.html)}" '
-            'style="position:absolute;top:0;left:0;width:100%;height:100%;border:0"></iframe></div>'
+            f'<div style="display:grid"><img alt="The graph" src="data:image/png;base64,{png}" '
+            f'style="grid-area:1/1;max-width:100%;max-height:{pixels}px">'
+            '<iframe title="Back-propagation, step by step" sandbox="allow-scripts" '
+            f'style="grid-area:1/1;position:relative;width:100%;height:{pixels}px;border:0" '
+            f'srcdoc="{escape(self.html)}"></iframe></div>'
         )
 
     def __repr__(self) -> str:

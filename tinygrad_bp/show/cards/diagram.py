@@ -96,8 +96,13 @@ def _legend(faces: Faces) -> str:
     def key(text: str, colour: str) -> str:
         return f'<td bgcolor="{colour}" border="1" color="#d1d5db">{text}</td>'
 
+    has_data = any(not card.unit and card.gradient is None for card in plan.cards)
     gap = '<td width="14"></td>'
-    keys = [key("parameter", PARAMETER), key("data", DATA), key("folded", FOLDED) * plan.is_folded]
+    keys = [
+        key("parameter", PARAMETER),
+        key("data", DATA) * has_data,
+        key("folded", FOLDED) * plan.is_folded,
+    ]
     keys += [gap, key("value", PAPER)]
     notes = []
     if faces.graph.gradients:
@@ -117,5 +122,5 @@ def _legend(faces: Faces) -> str:
         table(["".join(keys)], 'cellpadding="3" align="center"'),
         small("  ".join(notes), MUTED),
     ]
-    legend = table((f"<td>{row}</td>" for row in rows), 'cellpadding="3"')
+    legend = table((f"<td>{row}</td>" for row in ["", *rows]), 'cellpadding="3"')
     return f'<<font point-size="11">{legend}</font>>'

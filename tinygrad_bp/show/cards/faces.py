@@ -56,11 +56,6 @@ def _kind(unit: Unit) -> str:
     return "loop" if unit.module is None else type(unit.module).__name__
 
 
-def _shape(array: Any) -> str:
-    shape = np.shape(array)
-    return str(shape) if len(shape) == 1 else shape_text(shape)  # a lone 3 would read as a value
-
-
 def _cut(text: str, most: int = LONGEST_TITLE) -> str:
     return escape(text if len(text) <= most else text[: most - 1] + "…")
 
@@ -102,7 +97,7 @@ class Faces:
         if card.unit and card.unit.kind != "op":
             if inside := self._inside(card):
                 rows.append(f'<td bgcolor="{PAPER}"{self._handle(card, "inside")}>{inside}</td>')
-            result = f"<b>{_cut(self.names[card.thing])}</b>  {_shape(card.value)}"
+            result = f"<b>{_cut(self.names[card.thing])}</b>  {shape_text(np.shape(card.value))}"
             rows.append(f'<td bgcolor="{colour}">{small("gives " + result, INK)}</td>')
         for part, array in self._arrays(card).items():
             fill = {"value": PAPER, "updated": UPDATED}.get(part)
@@ -117,7 +112,7 @@ class Faces:
         return f' id="{card.id}-{part}" href="#"' if self.is_replay else ""
 
     def _heading(self, card: Card) -> tuple[str, list[str], str]:
-        name, shape = self.names[card.thing], _shape(card.value)
+        name, shape = self.names[card.thing], shape_text(np.shape(card.value))
         if card.unit is None:
             path = self.names.path(card.thing)
             notes = [f"{path} · {shape}" if path not in ("", name) else shape]
@@ -155,7 +150,7 @@ class Faces:
         if weights := self._listed(card):
             rows = (
                 f'<td align="left" bgcolor="{PARAMETER}">{small(_cut(self.names[x]), INK)}</td>'
-                f'<td bgcolor="{PARAMETER}">{small(_shape(x))}</td>'
+                f'<td bgcolor="{PARAMETER}">{small(shape_text(x.shape))}</td>'
                 f'<td bgcolor="{self._shade(x)}">{small(f"rms {number(self.size[x])}", INK)}</td>'
                 for x in weights
             )

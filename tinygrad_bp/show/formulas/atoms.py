@@ -81,10 +81,10 @@ def summary(array: Any, digits: int) -> Atom:
     return bracketed([Atom("word", text)], "⟨⟩")
 
 
-def numbers(array: Any, digits: int) -> Row:
+def numbers(array: Any, digits: int, as_matrix: bool = False) -> Row:
     """An array written out: in full if it fits, else its corners and its size."""
-    if not np.ndim(array):
-        return [Atom("number", number(array, digits))]
+    if np.size(array) == 1 and not as_matrix:
+        return [Atom("number", number(np.ravel(array)[0], digits))]
     if np.ndim(array) > 2 or not np.size(array):
         return [summary(array, digits)]
     matrix = Atom("matrix", parts=cells(array, digits, MOST_SHOWN))

@@ -174,7 +174,7 @@ def _abbreviated(term: Term, node: Node, g: Term, inputs: Sequence[Term]) -> Ter
     if not (term.is_a(ops.multiply) and len(inputs) == 1 and function.isidentifier()):
         return term
     first, factor = term.inputs
-    if first is not g or np.shape(inputs[0].value) != node.result.shape:
+    if first is not g or factor.size == 1 or np.shape(inputs[0].value) != node.result.shape:
         return term
     short = call(function + "′", function + "′({0})", factor.value, *inputs)
     return applied(ops.multiply, term.value, g, replace(factor, short=short))

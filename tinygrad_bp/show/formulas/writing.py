@@ -40,21 +40,20 @@ def factor(term: Term, digits: int) -> Row:
 def substituted(term: Term, digits: int) -> list[Row]:
     """`term` with numbers for its symbols, if they are few; and worked out up to its last op."""
 
-    def numbers(x: Term) -> Row:
-        return [DOTS] if x.atom == DOTS else _value(x.value, digits)
+    def write(x: Term, deeper: Callable[[Term], Any], in_product: bool = False) -> Row:
+        if x.atom == DOTS:
+            return [DOTS]
+        if not deeper(x):  # only a matrix product needs the brackets round a single number
+            return _value(x.value, digits, in_product and np.ndim(x.value) > 0)
+        in_product = in_product or "@" in (x.formula or "")
+        return _filled(x, lambda inner: write(inner, deeper, in_product))
 
-    def throughout(x: Term) -> Row:
-        return _filled(x, throughout) if _is_spelt_out(x) else numbers(x)
-
-    def last_op(x: Term) -> Row:
-        minus = x.is_a(ops.negative) and x.inputs[0].function and x is term
-        return _filled(x, last_op if minus else numbers)
-
-    operands = term.inputs[0].inputs if term.is_a(ops.negative) else term.inputs
-    if not any(x.value is not None and atoms.fits(x.value) for x in operands or term.inputs):
+    last = term.inputs[0] if term.is_a(ops.negative) and term.inputs[0].function else term
+    if not any(x.value is not None and atoms.fits(x.value) for x in last.inputs):
         return []  # there would be only summaries to show
     few = _is_spelt_out(term) and term.size <= 25 and _count(term) <= 30
-    return [throughout(term), last_op(term)] if few else [last_op(term)]
+    worked_out = write(term, lambda x: x is term or x is last)
+    return [write(term, _is_spelt_out), worked_out] if few else [worked_out]
 
 
 def _is_spelt_out(term: Term) -> bool:
@@ -66,19 +65,23 @@ def _count(term: Term) -> int:
     return sum(map(_count, term.inputs)) if _is_spelt_out(term) else int(np.size(term.value))
 
 
-def _value(value: Any, digits: int) -> Row:
-    return atoms.numbers(value, digits) if atoms.fits(value) else [atoms.summary(value, digits)]
+def _value(value: Any, digits: int, as_matrix: bool = False) -> Row:
+    if atoms.fits(value):
+        return atoms.numbers(value, digits, as_matrix)
+    return [atoms.summary(value, digits)]
 
 
 def _filled(term: Term, write: Callable[[Term], Row]) -> Row:
     params = {key: x for key, x in term.params.items() if _worth_saying(term, key, x)}
-    if term.formula is None:
+    if not term.formula:
         return _by_name(term, write, params)
     formula = term.formula
-    if term.is_a(ops.multiply) and not all(np.ndim(x.value) for x in term.inputs):
-        formula = formula.replace("⊙", "·")
     slots = {key: [Atom("word", _setting(key, x))] for key, x in term.params.items()}
     slots |= {str(i): write(x) for i, x in enumerate(term.inputs) if f"{{{i}}}" in formula}
+    if term.is_a(ops.multiply):
+        numbers = (len(row) == 1 and row[0].kind == "number" for row in slots.values())
+        if any(numbers) or not all(np.ndim(x.value) for x in term.inputs):
+            formula = formula.replace("⊙", "·")
     row = _fill(atoms.template(formula), slots)
     unsaid = {key: x for key, x in params.items() if f"{{{key}}}" not in formula}
     if "axis" in unsaid and (sigma := Atom("word", "Σ")) in row:

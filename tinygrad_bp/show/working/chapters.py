@@ -5,6 +5,7 @@ from typing import Any
 from tinygrad_bp.engine import Tensor
 from tinygrad_bp.show.formulas import atoms
 from tinygrad_bp.show.formulas.atoms import SPACE, Atom
+from tinygrad_bp.show.formulas.terms import Term
 from tinygrad_bp.show.formulas.writing import factor
 from tinygrad_bp.show.names import node_of
 from tinygrad_bp.show.numbers import counted
@@ -41,9 +42,10 @@ def by_layer(working: Derivation, limit: int) -> list[Block]:
             blocks.append(leaf)
             continue
         step = factor(working.total(leaf, -1), working.digits)
-        numbers = atoms.numbers(-working.graph.gradients[leaf], working.digits)
-        if numbers[0].text.startswith("−"):
-            numbers = [atoms.bracketed(numbers)]
+        gradient = working.graph.gradients[leaf]
+        numbers = atoms.numbers(-gradient, working.digits)
+        if numbers[0].kind == "number":
+            numbers = [Atom("sign", "·"), SPACE, *factor(Term(-gradient), working.digits)]
         left = [Atom("word", "Δ"), atoms.name(working.names[leaf])]
         blocks.append(Equation(left, eta + step, eta + numbers))
     return blocks

@@ -24,7 +24,9 @@ class Equation:
     def __init__(self, left: Row, *sides: Row) -> None:
         self.left = left
         pairs = zip(sides, (left, *sides), strict=False)
-        self.sides = [side for side, before in pairs if side != before] or [sides[-1]]
+        self.sides = [side for side, before in pairs if as_text(side) != as_text(before)] or [
+            sides[-1]
+        ]
 
     def lines(self) -> list[list[tuple[str, Row]]]:
         """What follows `left`, in lines of pieces. Each piece has "=" or "" before it."""

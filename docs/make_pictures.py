@@ -1,0 +1,39 @@
+"""Redraw the pictures of views.md by running the code on that page. It needs Chromium.
+
+python docs/make_pictures.py
+"""
+
+import re
+import shutil
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from playwright.sync_api import sync_playwright
+
+DOCS = Path(__file__).resolve().parent
+PICTURES = DOCS / "pictures"
+
+page = {}
+with TemporaryDirectory() as folder, chdir(folder):
+    exec(
+        "".join(re.findall(r"(?s)```python\n(.*?)```", (DOCS / "views.md").read_text("utf-8"))),
+        page,
+    )
+    shutil.copy("graph.png", PICTURES)
+page["large"].save(PICTURES / "heat_maps.png")
+page["unrolled"].save(PICTURES / "rnn.png")
+
+with sync_playwright() as playwright:
+    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    tab = browser.new_page(viewport={"width": 1250, "height": 560}, device_scale_factor=1.5)
+    tab.set_content(page["player"].html)
+    tab.locator("#slider").fill("13")
+    tab.screenshot(path=PICTURES / "replay.png")
+
+    tab.set_content(f'<body style="font-family:sans-serif">{page["explanation"]._repr_html_()}')
+    top, bottom = (
+        tab.get_by_role("heading", name=f"Layer {i}").bounding_box()["y"] for i in (3, 1)
+    )
+    clip = {"x": 0, "y": top - 10, "width": 640, "height": bottom - top}
+    tab.screenshot(path=PICTURES / "explain.png", clip=clip, full_page=True)
