@@ -8,52 +8,73 @@ array(6.)
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
-from typing import Any as _Any
 
-from tinygrad_bp import nn, optim
-from tinygrad_bp.calculus.transforms import grad, hessian, jacobian, value_and_grad
-from tinygrad_bp.engine import Tensor, no_grad
+from tinygrad_bp import nn as nn
+from tinygrad_bp import optim as optim
+from tinygrad_bp.calculus.transforms import grad as grad
+from tinygrad_bp.calculus.transforms import hessian as hessian
+from tinygrad_bp.calculus.transforms import jacobian as jacobian
+from tinygrad_bp.calculus.transforms import value_and_grad as value_and_grad
+from tinygrad_bp.engine import Tensor as Tensor
+from tinygrad_bp.engine import no_grad as no_grad
+from tinygrad_bp.engine import ops as _ops
 from tinygrad_bp.engine.dispatch.habits import missing as _missing
 from tinygrad_bp.engine.ops import *  # noqa: F403
-from tinygrad_bp.nn.deltas import deltas
-from tinygrad_bp.rng import seed
+from tinygrad_bp.nn.deltas import deltas as deltas
+from tinygrad_bp.rng import seed as seed
 
 __version__ = "0.1.0"
 
 # These load on first use, so that importing the package costs little more than importing numpy.
 _LAZY = {
-    "detect_anomaly": "calculus.anomaly",
-    "gradcheck": "calculus.gradcheck",
-    "draw": "show.graph",
-    "draw_network": "show.network",
-    "replay": "show.player",
-    "explain": "show.explanation",
-    "check": "show.marking",
-    "gradient_flow": "show.flow",
-    "FlowRecorder": "show.flow",
-    "plot_decision_boundary": "show.boundary",
-    "compile": "compiler",
-    "fit": "train",
-    "least_squares": "train",
-    "LevenbergMarquardt": "train",
-    "TrainingWarning": "train",
-    "hidden_sizes": "train",
-    "noisy_samples": "train",
-    "interpolated_samples": "train",
-    "repeated_rows": "train",
-}
+    "calculus.anomaly": ["detect_anomaly"],
+    "calculus.gradcheck": ["gradcheck"],
+    "show.graph": ["draw"],
+    "show.network": ["draw_network"],
+    "show.player": ["replay"],
+    "show.explanation": ["explain"],
+    "show.marking": ["check"],
+    "show.flow": ["gradient_flow", "FlowRecorder"],
+    "show.boundary": ["plot_decision_boundary"],
+    "compiler": ["compile"],
+    "train": [
+        "fit", "least_squares", "LevenbergMarquardt", "TrainingWarning", "hidden_sizes",
+        "noisy_samples", "interpolated_samples", "repeated_rows",
+    ],
+}  # fmt: skip
 
 if _TYPE_CHECKING:
-    from tinygrad_bp.calculus.anomaly import detect_anomaly
-    from tinygrad_bp.calculus.gradcheck import gradcheck
+    from tinygrad_bp.calculus.anomaly import detect_anomaly as detect_anomaly
+    from tinygrad_bp.calculus.gradcheck import gradcheck as gradcheck
+    from tinygrad_bp.compiler import compile as compile
+    from tinygrad_bp.show.boundary import plot_decision_boundary as plot_decision_boundary
+    from tinygrad_bp.show.explanation import explain as explain
+    from tinygrad_bp.show.flow import FlowRecorder as FlowRecorder
+    from tinygrad_bp.show.flow import gradient_flow as gradient_flow
+    from tinygrad_bp.show.graph import draw as draw
+    from tinygrad_bp.show.marking import check as check
+    from tinygrad_bp.show.network import draw_network as draw_network
+    from tinygrad_bp.show.player import replay as replay
+    from tinygrad_bp.train import LevenbergMarquardt as LevenbergMarquardt
+    from tinygrad_bp.train import TrainingWarning as TrainingWarning
+    from tinygrad_bp.train import fit as fit
+    from tinygrad_bp.train import hidden_sizes as hidden_sizes
+    from tinygrad_bp.train import interpolated_samples as interpolated_samples
+    from tinygrad_bp.train import least_squares as least_squares
+    from tinygrad_bp.train import noisy_samples as noisy_samples
+    from tinygrad_bp.train import repeated_rows as repeated_rows
+else:
+    _HOMES = {name: module for module, names in _LAZY.items() for name in names}
+    __all__ = [
+        "Tensor", "deltas", "grad", "hessian", "jacobian", "nn", "no_grad", "optim", "seed",
+        "value_and_grad", *_ops.__all__, *_HOMES,
+    ]  # fmt: skip
 
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            _missing("tinygrad_bp", name)
+        globals()[name] = found = getattr(_import_module(f"tinygrad_bp.{_HOMES[name]}"), name)
+        return found
 
-def __getattr__(name: str) -> _Any:
-    if name not in _LAZY:
-        _missing("tinygrad_bp", name)
-    globals()[name] = found = getattr(_import_module(f"tinygrad_bp.{_LAZY[name]}"), name)
-    return found
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    def __dir__() -> list[str]:
+        return __all__

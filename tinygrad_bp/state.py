@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,18 +44,19 @@ def save(path: FilePath, parts: Mapping[str, Stateful]) -> None:
     arrays: dict[str, Any] = {FORMAT_KEY: np.array(FORMAT_VERSION)}
     for part, owner in parts.items():
         arrays |= {f"{part}/{name}": array for name, array in owner.state_dict().items()}
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save {path}: there is no folder {target.parent}.")
-    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
+    target = os.path.realpath(path)
+    if not os.path.isdir(folder := os.path.dirname(target)):
+        raise FileNotFoundError(f"Cannot save {path}: there is no folder {folder}.")
+    draft = f"{target}.{os.urandom(4).hex()}.part"
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb") as file:
             np.savez(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        os.replace(draft, target)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.remove(draft)
 
 
 def load(path: FilePath, parts: Mapping[str, Stateful]) -> None:

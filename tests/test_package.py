@@ -1,0 +1,27 @@
+import subprocess
+import sys
+
+import pytest
+
+import tinygrad_bp as bp
+from tinygrad_bp import extras
+
+
+def test_importing_loads_numpy_and_nothing_else_from_outside():
+    script = """
+import sys, numpy
+before = set(sys.modules)
+import tinygrad_bp
+print(*{name.split(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "tinygrad_bp\n"
+
+
+def test_every_public_name_loads():
+    assert all(getattr(bp, name) for name in dir(bp))
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "llvmlite", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[fast\]"'):
+        extras.require("llvmlite", "fast")
