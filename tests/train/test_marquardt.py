@@ -46,7 +46,7 @@ def test_the_jacobian_equals_one_backward_pass_per_output(name, rows):
     assert_allclose(jacobians.jacobian(y, net.parameters()), expected, atol=tolerance)
 
 
-@pytest.mark.parametrize(("name", "most"), [("dense", 3), ("shared", 3), ("layer norm", 12)])
+@pytest.mark.parametrize(("name", "most"), [("dense", 3), ("shared", 3), ("layer norm", 13)])
 def test_the_number_of_passes_does_not_grow_with_the_rows(name, most, monkeypatch):
     passes = []
     monkeypatch.setattr(

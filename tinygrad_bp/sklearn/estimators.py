@@ -1,0 +1,203 @@
+"""`BPRegressor` and `BPClassifier`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from tinygrad_bp.engine import Array, no_grad
+from tinygrad_bp.nn.activations import Activation
+from tinygrad_bp.sklearn import export
+from tinygrad_bp.sklearn.columns import Scaling, name_bad_column, refuse_missing_labels
+from tinygrad_bp.sklearn.policy import make_plan
+from tinygrad_bp.sklearn.training import CLASSES, QUANTITIES, TAGS, Task, train
+
+_ROWS_AT_ONCE = 2048  # in a prediction, so that the hidden layers stay in the cache
+
+
+@contextmanager
+def _naming_columns(table: Any, what: str) -> Iterator[None]:
+    """scikit-learn finds bad data, but does not say where it is."""
+    try:
+        yield
+    except (ValueError, TypeError):
+        name_bad_column(table, what)
+        raise
+
+
+class _BPEstimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = "auto",
+        activation: Activation = "auto",
+        *,
+        solver: str = "auto",
+        alpha: float | str = "auto",
+        max_iter: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate_init: float = 0.02,
+        compile: bool | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.hidden_layer_sizes, self.activation = hidden_layer_sizes, activation
+        self.solver, self.alpha, self.max_iter = solver, alpha, max_iter
+        self.batch_size, self.learning_rate_init = batch_size, learning_rate_init
+        self.compile, self.random_state = compile, random_state
+
+    def _learn_targets(self, y: Any) -> tuple[Task, Array]:
+        """Note how to turn outputs into predictions, and give the targets to train on."""
+        raise NotImplementedError
+
+    def _exported(self) -> export.Model:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train a new network. If that fails or is interrupted, the estimator stays as it was."""
+        before = dict(vars(self))
+        try:
+            self._fit(X, y)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _fit(self, X: Any, y: Any) -> None:
+        if y is None:
+            raise ValueError("fit requires y to be passed, but the target y is None.")
+        X = self._numbers(X, reset=True)
+        task, T = self._learn_targets(y)
+        check_consistent_length(X, T)
+        self.x_scaling_ = Scaling.of(X)
+        plan = make_plan(self, len(X), X.shape[1], T.shape[1], classify=task is not QUANTITIES)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        trained = train(plan, task, self.x_scaling_.apply(X), T, rng)
+        self.network_, self.solver_, self.alpha_ = trained.network, plan.solver, trained.alpha
+        self.n_iter_, self.loss_curve_ = trained.epochs, trained.losses
+
+    def _numbers(self, X: Any, reset: bool) -> Array:
+        with _naming_columns(X, "X"):
+            return np.asarray(validate_data(self, X, reset=reset, dtype=np.float64))
+
+    def scale_inputs(self, X: Any) -> Array:
+        """The rows of `X` as `network_` takes them."""
+        check_is_fitted(self)
+        return self.x_scaling_.apply(self._numbers(X, reset=False))
+
+    def _outputs(self, X: Any) -> Array:
+        X = self.scale_inputs(X)
+        with no_grad():
+            parts = np.array_split(X, 1 + len(X) // _ROWS_AT_ONCE)
+            return np.concatenate([self.network_(part).data for part in parts])
+
+    def export_formula(self, digits: int | None = None) -> str:
+        """The prediction as one equation per neuron, from the raw inputs `x1`, `x2`, ….
+
+        Numbers are exact, unless weights are rounded to `digits` significant digits.
+        """
+        check_is_fitted(self)
+        return export.formula(self._exported(), digits)
+
+    def export_numpy(self) -> str:
+        """The source of a module that needs only numpy, and whose `predict(X)` equals this one."""
+        check_is_fitted(self)
+        return export.numpy_source(self._exported())
+
+
+class BPRegressor(RegressorMixin, _BPEstimator):  # type: ignore[misc]
+    """A BP network that predicts quantities. It scales its inputs and targets itself.
+
+    - `hidden_layer_sizes`: a width, or several.
+    - `activation`: a name such as "tanh", "sigmoid" or "relu", or any function of a Tensor.
+    - `solver`: "adam", or "lm" for Levenberg–Marquardt.
+    - `alpha`: the weight of ½ Σ w² beside ½ Σ (t − y)² on the scaled data.
+    - `max_iter`: the number of epochs. `batch_size` and `learning_rate_init` are Adam's.
+    - `compile`: as in `bp.fit`.
+
+    Each "auto" is chosen from the table. The fitted `network_` is an `nn.BPNetwork`.
+
+    >>> from tinygrad_bp.sklearn import BPRegressor
+    >>> X = np.linspace(1000, 5000, 40).reshape(-1, 1)
+    >>> model = BPRegressor(random_state=0).fit(X, np.sin(X[:, 0] / 800))
+    >>> model.predict([[2000]]).round(2)
+    array([0.6])
+    """
+
+    def _learn_targets(self, y: Any) -> tuple[Task, Array]:
+        with _naming_columns(y, "y"):
+            T = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        self._flat, T = T.ndim == 1, T.reshape(len(T), -1)
+        self.y_scaling_ = Scaling.of(T)
+        return QUANTITIES, self.y_scaling_.apply(T)
+
+    def predict(self, X: Any) -> Array:
+        """A prediction for each row, in the units and shape of the `y` that was fitted."""
+        outputs = self._outputs(X)
+        predictions = self.y_scaling_.undo(outputs)
+        return predictions[:, 0] if self._flat else predictions
+
+    def _exported(self) -> export.Model:
+        names = getattr(self, "feature_names_in_", None)
+        return export.Model(self.network_, names, self.x_scaling_, self.y_scaling_, self._flat)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class BPClassifier(ClassifierMixin, _BPEstimator):  # type: ignore[misc]
+    """A BP network that predicts labels of any kind, or several yes-or-no columns at once.
+
+    Its settings are those of `BPRegressor`. The fitted `network_` gives one logit per class.
+
+    >>> from tinygrad_bp.sklearn import BPClassifier
+    >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> BPClassifier(random_state=0).fit(X, ["even", "odd", "odd", "even"]).predict(X).tolist()
+    ['even', 'odd', 'odd', 'even']
+    """
+
+    def _learn_targets(self, y: Any) -> tuple[Task, Array]:
+        refuse_missing_labels(y)
+        y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+        self._multilabel = y.ndim == 2 and y.shape[1] > 1
+        if self._multilabel:
+            if not np.isin(y, (0, 1)).all():
+                raise ValueError(
+                    "With several columns, y must hold only 0 and 1. For other labels, use "
+                    "sklearn.multioutput.MultiOutputClassifier(BPClassifier())."
+                )
+            self.classes_, self._dtype = np.arange(y.shape[1]), y.dtype
+            return TAGS, y.astype(np.float64)
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        self.classes_, numbers = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only one class, {y.tolist()[0]!r}. It needs at least two.")
+        return CLASSES, (numbers[:, None] == np.arange(len(self.classes_))).astype(np.float64)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_`, for each row."""
+        logits = self._outputs(X)
+        return np.asarray((TAGS if self._multilabel else CLASSES).link(logits))
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest label of each row."""
+        logits = self._outputs(X)
+        if self._multilabel:
+            return (logits > 0).astype(self._dtype)
+        return np.asarray(self.classes_[logits.argmax(axis=1)])
+
+    def _exported(self) -> export.Model:
+        names = getattr(self, "feature_names_in_", None)
+        classes = None if self._multilabel else self.classes_
+        return export.Model(self.network_, names, self.x_scaling_, classes=classes)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

@@ -1,0 +1,94 @@
+"""What each "auto" of an estimator becomes. One policy serves all tables."""
+
+import copy
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from tinygrad_bp import checks
+from tinygrad_bp.nn.activations import as_activation
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An estimator's settings, checked and made definite. An `alpha` of None is set by the data."""
+
+    solver: str
+    sizes: tuple[int, ...]
+    activation: Any
+    alpha: float | None
+    steps: int
+    batch_size: int
+    lr: float
+    compile: bool | str
+
+
+def _is_auto(setting: Any) -> bool:
+    return isinstance(setting, str) and setting == "auto"
+
+
+def make_plan(settings: Any, rows: int, inputs: int, outputs: int, classify: bool) -> Plan:
+    """The plan for a table, from an estimator's `settings`."""
+    hidden = None
+    if not _is_auto(given := settings.hidden_layer_sizes):
+        widths = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        hidden = tuple(checks.count("Each of hidden_layer_sizes", width) for width in widths)
+
+    solver = checks.choice("solver", settings.solver, ("auto", "adam", "lm"))
+    if solver == "auto":
+        # Levenberg–Marquardt fits curves and surfaces far more closely than Adam, but with more
+        # inputs it fits their noise too.
+        weights = sum((m + 1) * n for m, n in pairwise((inputs, *(hidden or ()), outputs)))
+        is_curve = not classify and inputs <= 2 and outputs == 1
+        is_small = rows <= 500 and weights <= 150
+        solver = "lm" if is_curve and is_small and _is_auto(settings.batch_size) else "adam"
+
+    large = rows > 4000
+    if hidden is None and solver == "lm":
+        hidden = (16,)
+    elif hidden is None:
+        hidden = (128 if classify else 64, 64) if large else (64, 32)
+        hidden = tuple(max(width, min(2 * outputs, 256)) for width in hidden)
+
+    narrow, activation = min(hidden, default=0) < 16, settings.activation
+    if _is_auto(activation):  # a narrow layer cannot afford relu's dead neurons
+        activation = "tanh" if narrow or solver == "lm" else "relu"
+    activation = copy.deepcopy(as_activation(activation))  # it may have weights of its own
+
+    if _is_auto(settings.batch_size):  # few different sizes, so that machine code is reused
+        batch_size = 256 if large else 128 if rows > 400 else 64
+    else:
+        batch_size = min(checks.count("batch_size", settings.batch_size), rows)
+
+    if not _is_auto(settings.max_iter):
+        epochs = checks.count("max_iter", settings.max_iter)
+        steps = epochs if solver == "lm" else math.ceil(epochs * rows / batch_size)
+    elif solver == "lm":
+        steps = 40 if settings.solver == "auto" else 200
+    else:
+        steps = round(min(120 + 1.2 * rows, 3000 + rows / 20))
+        steps *= 3 if narrow else 1  # with no neurons to spare, each has further to go
+
+    alpha = None if _is_auto(settings.alpha) else checks.number("alpha", settings.alpha)
+    if alpha is None and rows <= (16 if classify else 8):
+        alpha = 1e-4 * rows  # a truth table has no row to spare, and no noise
+    lr = checks.number("learning_rate_init", settings.learning_rate_init)
+    sizes = inputs, *hidden, outputs
+    return Plan(solver, sizes, activation, alpha, steps, batch_size, lr, settings.compile)
+
+
+def held_out_share(rows: int) -> float:
+    """How much of a table the trial holds out: enough rows to measure an error, and no more."""
+    return min(0.5, max(0.2, 40 / rows), 2000 / rows)
+
+
+def decay_for(own_error: float, unseen_error: float, rows: int, inputs: int) -> float:
+    """The weight decay per row and output, from how much a barely decayed network overfits.
+
+    The errors are on its own and on held-out rows, as shares of the targets' variance. The
+    constants were fitted to the scores on some seventy real and synthetic tables.
+    """
+    gap = max(unseen_error - own_error, 0.3 * max(own_error, unseen_error))  # few rows can be lucky
+    return float(min(0.27 * gap**0.75 * (inputs / rows) ** 0.62, 0.07))
