@@ -6,16 +6,13 @@ python benchmarks/views.py
 import json
 import time
 
-from diagnosis import GRAPHS, dense, recurrent
+from diagnosis import GRAPHS, dense
 from timing import print_header, print_row
 
 import tinygrad_bp as bp
 from tinygrad_bp.engine import topological_sort
 
-MORE_GRAPHS = {
-    "8-32-32-1, 32 rows": lambda: dense([8, 32, 32, 1], 32, "tanh", init="xavier"),
-    "RNN, 20,000 steps": lambda: recurrent(20_000),
-}
+HEAT_MAPS = {"8-32-32-1, 32 rows": lambda: dense([8, 32, 32, 1], 32, "tanh", init="xavier")}
 VIEWS = {
     "draw": lambda loss, weight: bp.draw(loss)._repr_mimebundle_(),
     "explain": lambda loss, weight: bp.explain(loss)._repr_html_(),
@@ -36,7 +33,7 @@ def timed(view, loss, weight):
 
 if __name__ == "__main__":
     print_header("graph", "ops", *VIEWS)
-    for name, make in (GRAPHS | MORE_GRAPHS).items():
+    for name, make in (HEAT_MAPS | GRAPHS).items():
         loss, weight = make()
         loss.backward()
         ops = sum(tensor.node is not None for tensor in topological_sort(loss))

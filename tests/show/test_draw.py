@@ -180,6 +180,14 @@ def test_expand_takes_one_layer_out_of_a_repeat():
     assert "<b>W⁶</b>" in source(loss, expand="layers.5")
 
 
+def test_a_module_that_is_called_in_a_loop_is_opened_once():
+    block, h = graphs.Residual(3), data(1, 3)
+    for _ in range(300):
+        h = bp.tanh(block(h)) / 2
+    text = source(h.sum(), depth=0, expand=block)
+    assert text.count(" = relu(") == 1 and "of 1,801 ops are folded" in text
+
+
 def test_bad_folding_options_are_refused():
     with pytest.raises(ValueError, match=r"'layer.0'.*layers\.0"):
         bp.draw(graphs.xor(), expand="layer.0")

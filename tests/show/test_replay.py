@@ -128,6 +128,7 @@ def test_by_the_last_step_everything_is_known(visit, build):
 def test_hostile_names_stay_text_in_a_notebooks_frame(visit):
     replay = bp.replay(graphs.hostile(), lr=1, expand=True)
     page = visit(replay)
+    page.goto("about:blank")
     page.set_content(replay._repr_html_())
     frame, said = page.frames[1], ""
     assert page.get_attribute("iframe", "sandbox") == "allow-scripts"
@@ -165,6 +166,11 @@ def test_it_changes_no_weight_and_sets_no_grad():
     assert "0.111" in bp.replay(loss, lr=2).html
     u = topological_sort(loss)[0]
     assert u.tolist() == graphs.U and u.grad is None
+
+
+def test_a_folded_network_is_updated_too():
+    last = bp.replay(graphs.xor(), lr=0.5, depth=0).steps[-1]
+    assert last.phase == "update" and last.text.startswith("W¹ moves")
 
 
 def test_a_long_graph_gives_a_short_replay():

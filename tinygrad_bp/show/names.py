@@ -75,7 +75,7 @@ class Names:
             if not str(name).startswith("_"):  # a notebook keeps old results in _, __ and _7
                 held.setdefault(id(x), printable(name))
 
-        order = reading_order(root)
+        self.order = order = reading_order(root)
         nodes = [tensor.node for tensor in order if tensor.node]
         self._things = {id(x): x for x in _things(order)}  # held, so that no id is reused
         self._paths = _module_paths(nodes, held)

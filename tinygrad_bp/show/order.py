@@ -35,10 +35,11 @@ def loop_order(inputs: dict[T, list[T]]) -> list[T]:
 
 def _after_inputs(goals: list[T], inputs: dict[T, list[T]]) -> list[T]:
     order: dict[T, None] = {}
-    stack = [(goal, iter(inputs[goal])) for goal in reversed(goals)]
-    while stack:
-        if (source := next((x for x in stack[-1][1] if x not in order), None)) is None:
-            order[stack.pop()[0]] = None
-        else:
-            stack.append((source, iter(inputs[source])))
+    for goal in goals:
+        stack = [] if goal in order else [(goal, iter(inputs[goal]))]
+        while stack:
+            if (source := next((x for x in stack[-1][1] if x not in order), None)) is None:
+                order[stack.pop()[0]] = None
+            else:
+                stack.append((source, iter(inputs[source])))
     return list(order)

@@ -9,7 +9,6 @@ from tinygrad_bp.engine import Tensor, backpropagate
 from tinygrad_bp.show.formulas import terms
 from tinygrad_bp.show.formulas.terms import Term
 from tinygrad_bp.show.names import Names, Variables, is_literal, node_of
-from tinygrad_bp.show.order import reading_order
 
 
 class Use(NamedTuple):
@@ -30,9 +29,9 @@ class Snapshot:
     """Reads the graph of `root` and changes nothing in it. Only a single number has gradients."""
 
     def __init__(self, root: Tensor, variables: Variables | None = None) -> None:
-        self.root, self.order = root, reading_order(root)
+        self.root, self.names = root, Names(root, variables)
+        self.order = self.names.order
         self.results = [tensor for tensor in self.order if tensor.node]
-        self.names = Names(root, variables)
         self.uses: dict[Tensor, list[Use]] = defaultdict(list)
         for tensor in self.results:
             for position, source in node_of(tensor).edges:

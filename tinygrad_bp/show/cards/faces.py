@@ -128,15 +128,12 @@ class Faces:
             notes = [f"{node_of(card.thing).op.name} · {shape}", *(f"{x} hidden" for x in hidden)]
             return title, notes, PAPER
         hidden = [counted(len(card.unit.tensors), "op")]
-        if weights := sum(np.size(self.graph.value(x)) for x in self._weights(card)):
+        if weights := sum(np.size(self.graph.value(x)) for x in self.plan.weights_in(card)):
             hidden.append(counted(weights, "parameter"))
         return fold_title(card.unit, self.names), [f"hidden: {', '.join(hidden)}"], FOLDED
 
-    def _weights(self, card: Card) -> list[Tensor]:
-        return [x for x in card.hidden.values() if isinstance(x, Tensor) and x in self.graph.uses]
-
     def _listed(self, card: Card) -> list[Tensor]:
-        weights = self._weights(card)
+        weights = self.plan.weights_in(card)
         return weights if len(weights) <= 6 and self.graph.gradients else []
 
     def _inside(self, card: Card) -> str:

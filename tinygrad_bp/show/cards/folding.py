@@ -1,6 +1,6 @@
 """Which ops get a card of their own. A large graph is folded by module, then by repetition."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -10,7 +10,7 @@ from typing import Any, Literal
 from tinygrad_bp import checks
 from tinygrad_bp.engine import Tensor
 from tinygrad_bp.nn.module import Module
-from tinygrad_bp.show.cards.repeats import runs
+from tinygrad_bp.show.cards.repeats import FEWEST_TIMES, runs
 from tinygrad_bp.show.names import calls, node_of
 from tinygrad_bp.show.order import loop_order
 from tinygrad_bp.show.snapshot import Snapshot
@@ -91,17 +91,21 @@ def _wanted(
             )
         chosen.update(map(id, known[key]))
 
+    every_call = {id(call): call for around in chain.values() for call in around}
+    times_called = Counter(id(module) for module, _ in every_call.values())
     opened: set[int] = set()
     kept: set[Tensor] = set()
     for tensor, around in chain.items():
-        leaves = [x for x in node_of(tensor).inputs if not getattr(x, "node", None)]
-        hits = [i + 1 for i, call in enumerate(around) if id(call[0]) in chosen]
-        if any(id(x) in chosen for x in (tensor, *leaves)):
-            hits.append(len(around))
-            chosen.difference_update(map(id, leaves))  # a leaf's first use is enough
-        if hits:
-            opened.update(map(id, around[: hits[-1]]))
+        leaves = [id(x) for x in node_of(tensor).inputs if not getattr(x, "node", None)]
+        if not chosen.isdisjoint([id(tensor), *leaves]):
+            opened.update(map(id, around))
             kept.add(tensor)
+            chosen.difference_update(leaves)  # a leaf's first use is enough
+        for level, (module, _) in enumerate(around, 1):
+            if id(module) in chosen:
+                opened.update(map(id, around[:level]))
+                if times_called[id(module)] < FEWEST_TIMES:  # a loop stays a loop
+                    kept.add(tensor)
     return opened, kept
 
 

@@ -65,6 +65,10 @@ class Plan:
     def is_copied(self, leaf: Any) -> bool:
         return self.users[id(leaf)] > (1 if self.is_folded else 3)
 
+    def weights_in(self, card: Card) -> list[Tensor]:
+        """The tracked leaves that are folded into `card`."""
+        return [x for x in card.hidden.values() if isinstance(x, Tensor) and x in self.graph.uses]
+
     def _card(self, thing: Any, value: Any, unit: Unit | None = None) -> Card:
         gradient = self.graph.gradients.get(thing) if isinstance(thing, Tensor) else None
         self.cards.append(Card(f"n{len(self.cards)}", thing, value, gradient, unit))

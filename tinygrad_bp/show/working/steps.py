@@ -45,8 +45,7 @@ class Script:
                 self.cards.setdefault(card.thing, []).append(card)
         self.updated: dict[Tensor, Any] = {}
         if lr is not None:
-            leaves = (tensor for tensor in self.cards if not tensor.node)
-            self.updated = {x: self.graph.value(x) - lr * self.graph.gradients[x] for x in leaves}
+            self.updated = {x: self._next_value(x) for x in self.cards if not x.node}
 
     def steps(self) -> list[Step]:
         start = Step("start", "The inputs and parameters are known. Step forward to the loss.")
@@ -153,20 +152,25 @@ class Script:
         return Step("backward", text, equation, self.cards[tensor], users, links, "gradient")
 
     def _update(self) -> Iterator[Step]:
-        for tensor, value in self.updated.items():
-            gradient, name = self.working.partial(tensor), self.names[tensor]
-            rate = terms.symbol("η", self.lr)
-            term = terms.call(
-                "update", "{0} − {1} · {2}", value, self.graph.symbol(tensor), rate, gradient
-            )
-            left = [Atom("word", "new"), SPACE, atoms.name(name)]
-            text = (
-                f"{name} moves against its gradient, at the learning rate η = {number(self.lr, 6)}."
-            )
-            yield Step(
-                "update",
-                text,
-                self.working.equation(left, term),
-                self.cards[tensor],
-                part="updated",
-            )
+        if self.lr is None:
+            return
+        for tensor in self.updated:
+            yield self._moved(tensor, self.cards[tensor])
+        done = set(self.updated)
+        for card in self.results:
+            if hidden := [x for x in self.plan.weights_in(card) if x not in done]:
+                done.update(hidden)
+                step = self._moved(hidden[0], [card])
+                step.text += " So do the others in this card." * (len(hidden) > 1)
+                yield step
+
+    def _next_value(self, tensor: Tensor) -> Any:
+        return self.graph.value(tensor) - self.lr * self.graph.gradients[tensor]
+
+    def _moved(self, tensor: Tensor, cards: list[Card]) -> Step:
+        name, rate = self.names[tensor], terms.symbol("η", self.lr)
+        inputs = self.graph.symbol(tensor), rate, self.working.partial(tensor)
+        term = terms.call("update", "{0} − {1} · {2}", self._next_value(tensor), *inputs)
+        equation = self.working.equation([Atom("word", "new"), SPACE, atoms.name(name)], term)
+        text = f"{name} moves against its gradient, at the learning rate η = {number(self.lr, 6)}."
+        return Step("update", text, equation, cards, part="updated")
