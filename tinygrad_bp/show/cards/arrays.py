@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.show.numbers import as_matrix, cells, number, rms
-from tinygrad_bp.show.picture import ALARM, MUTED, SIGNED, blend
+from tinygrad_bp.show.picture import ALARM, INK, MUTED, SIGNED, blend
 
 MOST_ROWS, MOST_COLUMNS, WIDEST_MAP = 6, 4, 32
 MAP_CELLS = 6000  # in one picture; each is a shape that Graphviz and the browser must handle
@@ -80,7 +80,7 @@ def _heat_map(matrix: Any) -> str:
     key = f"±{number(top)}"
     if not finite.all():
         key = f"{key}; " * bool(top) + "black: NaN or ∞"
-    return table([f"<td>{table(rows, size)}</td>", f"<td>{small(key, '#111827')}</td>"])
+    return table([f"<td>{table(rows, size)}</td>", f'<td cellpadding="2">{small(key, INK)}</td>'])
 
 
 def _statistics(array: Any) -> str:

@@ -66,8 +66,8 @@ def _arrow(dot: graphviz.Digraph, link: Link, faces: Faces) -> None:
         style |= {"color": GRADIENT, "fontcolor": GRADIENT, "penwidth": str(width)}
         style["dir"] = "both" if faces.is_replay else "back"
     if side == "left":
-        lines = "<br/>".join(map(escape, textwrap.wrap(text, 26) or ["  "]))
-        style["label"] = "<" + table([f"<td>{lines}</td>"], 'cellpadding="4"') + ">"
+        lines = "<br/>".join(map(escape, textwrap.wrap(text, 30) or [" "]))
+        style["label"] = "<" + table([f"<td> {lines} </td>"], 'cellpadding="4"') + ">"
         dot.edge(*ends, **style)
         return
 

@@ -176,23 +176,23 @@ class Faces:
 
 
 def _brief(term: Term, most: int) -> str:
-    """`term` in full if that takes at most `most` letters; else without axes and such settings."""
+    """`term` in full if that takes at most `most` letters; else without strides and the like."""
 
     def bare(x: Term) -> Term:
-        kept = {k: v for k, v in x.params.items() if k == "key" or f"{{{k}}}" in (x.formula or "")}
-        if x.is_a(sum_op) and x.inputs[0].is_a(sum_op):
-            return bare(x.inputs[0])
-        return replace(x, inputs=[*map(bare, x.inputs)], params=kept)
+        needed = (k for k in x.params if k in ("key", "axis") or f"{{{k}}}" in (x.formula or ""))
+        return replace(x, inputs=[*map(bare, x.inputs)], params={k: x.params[k] for k in needed})
 
     text = as_text(written(term, digits=3))
     return text if len(text) <= most else as_text(written(bare(term), short=True, digits=3))
 
 
 def _rule_text(share: Term) -> str:
-    for op, words in ((broadcast_op, "to each"), (reshape_op, "reshaped")):
-        if share.is_a(op):
-            (inner,) = share.inputs
-            return f"{_brief(inner.inputs[0] if inner.is_a(reshape_op) else inner, 14)} {words}"
+    """A rule for an arrow. An op that only brings the share to its shape is said in a word."""
+    for op, words in ((broadcast_op, "to each"), (reshape_op, "reshaped"), (sum_op, "summed")):
+        if share.is_a(op) and (op is not sum_op or np.ndim(share.inputs[0].value) > 2):
+            while share.is_a(op) or share.is_a(reshape_op):
+                share = share.inputs[0]
+            return f"{_brief(share, 14)} {words}"
     return _brief(share, 14)
 
 

@@ -113,10 +113,10 @@ class Script:
         name, left = self.names[source], self._share_name(use)
         is_whole = len(self.graph.uses[source]) == 1
         share = working.spread_share(use)[0]
-        text = f"The rule of {op.name} gives {name} "
-        text += (
-            "its gradient." if is_whole else f"one of its {len(self.graph.uses[source]):,} shares."
-        )
+        text = f"The rule of {op.name} gives the gradient of {name}."
+        if not is_whole:
+            shares = len(self.graph.uses[source])
+            text = f"The rule of {op.name} sends back one of the {shares:,} shares of {name}."
         if len(link.uses) > 1:
             text += f" The arrow stands for {len(link.uses):,} shares like this one."
 
