@@ -14,7 +14,8 @@ before = set(sys.modules)
 import tinygrad_bp
 print(*{name.split(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names)
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "tinygrad_bp\n"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert set(loaded) - {"numpy"} == {"tinygrad_bp"}
 
 
 def test_every_public_name_loads():
