@@ -4,6 +4,7 @@ import _thread
 import copy
 import gc
 import pickle
+import subprocess
 import sys
 import threading
 import tracemalloc
@@ -478,3 +479,30 @@ def test_threads_may_share_machine_code_or_a_step(backend):
         assert [*pool.map(train, [build(backend)[2] for _ in range(4)])] == [expected] * 4
         [*pool.map(train, [shared] * 4)]
     assert opt.steps[0] == 400
+
+
+FIRST_USE = """
+import os, sys, threading
+import tinygrad_bp as bp
+from tinygrad_bp import nn, optim
+
+def train(ready):
+    net = nn.Linear(2, 1)
+    step = bp.compile(net, nn.mse_loss, optim.SGD(net.parameters()), sys.argv[1])
+    step([[1, 2]], [3])
+    ready.wait()
+    print(len(step.run([[1, 2]], [3], epochs=500)) + len(step.run([[1, 2]], [3])), flush=True)
+
+ready = threading.Barrier(6)
+threads = [threading.Thread(target=train, args=[ready]) for _ in range(6)]
+[thread.start() for thread in threads]
+[thread.join() for thread in threads]
+if hasattr(os, "fork") and os.fork():
+    sys.exit(os.wait()[1] != 0)
+train(threading.Barrier(1))
+"""
+
+
+def test_a_process_may_start_with_threads_and_then_fork(backend):
+    command = [sys.executable, "-c", FIRST_USE, backend]
+    assert subprocess.run(command, capture_output=True, check=True).stdout.count(b"501") == 7

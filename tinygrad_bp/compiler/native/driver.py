@@ -113,10 +113,9 @@ refused:
   ret i32 {REFUSED}
 }}
 """
-_library = cache(lambda: jit.Library(_CODE))
 
 
 @cache
 def driver() -> Any:
     """`run(job)`. Like every call through ctypes, it releases the GIL."""
-    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(Job))(_library().address("run"))
+    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(Job))(jit.lasting(_CODE).address("run"))

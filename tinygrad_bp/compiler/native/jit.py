@@ -14,6 +14,7 @@ VECTOR_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 1
 REGISTERS = 16 if X86 and VECTOR_BYTES < 64 else 32
 
 _lock = threading.Lock()
+_lasting: dict[str, "Library"] = {}
 
 
 class Library:
@@ -30,3 +31,8 @@ class Library:
 
     def address(self, function: str) -> int:
         return int(self._engine.get_function_address(function))
+
+
+def lasting(text: str) -> Library:
+    """A Library that is never freed. `functools.cache` would drop one if two threads raced."""
+    return _lasting.get(text) or _lasting.setdefault(text, Library(text))

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from tinygrad_bp.compiler.native import jit
@@ -89,7 +89,7 @@ define void @help(ptr %board) {{
   ret void
 }}
 """
-library = cache(lambda: jit.Library(_CODE))
+library = partial(jit.lasting, _CODE)
 _libc = cache(lambda: ctypes.CDLL(None))
 
 
