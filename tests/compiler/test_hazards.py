@@ -80,6 +80,10 @@ def another_dtype(net, opt, step):
     step(np.round(3 * X).astype(np.int8), (9 * T).astype(np.uint8))
 
 
+def another_byte_order(net, opt, step):
+    step((9 * X).astype(">i4"), T.astype(">f8"))
+
+
 def another_layout_or_container(net, opt, step):
     step(np.asfortranarray(X)[::-1], T.tolist())
     step(Tensor(X), Tensor(T))
@@ -180,7 +184,8 @@ def a_second_step_on_the_same_model(net, opt, step):
 @pytest.mark.parametrize(
     "story",
     [
-        another_shape, another_dtype, another_layout_or_container, eval_mode, learning_rate,
+        another_shape, another_dtype, another_byte_order, another_layout_or_container,
+        eval_mode, learning_rate,
         schedule, optimiser_settings, frozen_and_thawed, frozen_only_for_an_eager_step,
         edited_weight, frozen_weight_edited_through_an_old_handle, loaded_state, attribute,
         attribute_of_a_layer, attribute_of_a_plain_object, array_edited_in_place,

@@ -18,10 +18,11 @@ def precision(params: Iterable[Tensor]) -> np.dtype[Any]:
 def as_batch(data: Any, dtype: np.dtype[Any]) -> Array:
     """`data` in C order, with real numbers as `dtype`. Whole ones stay: they may be labels."""
     array = as_numbers(data)
-    kind = array.dtype.kind
-    if kind == "u":  # unsigned numbers would wrap below zero
-        return np.asarray(array, np.promote_types(array.dtype, np.int32), order="C")
-    return np.asarray(array, dtype if kind == "f" else None, order="C")
+    own = array.dtype
+    if own.kind == "u":  # unsigned numbers would wrap below zero
+        own = np.promote_types(own, np.int32)
+    # The type alone has this machine's byte order, which data from a file may lack.
+    return np.asarray(array, dtype if own.kind == "f" else own.type, order="C")
 
 
 def as_rows(X: Any, T: Any, dtype: np.dtype[Any]) -> tuple[Array, Array]:
