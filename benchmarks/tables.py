@@ -65,9 +65,8 @@ def main(folder=None):
         times = [1000 * np.median(result["fit_time"]) for result in results[:2]]
         margins.append(scores[0] - max(scores[1:]))
         print_row(name, len(X), *(f"{score:.3f}" for score in scores), *times)
-    print(
-        f"\nAgainst the better MLP: {np.mean(margins):+.3f} on average, {min(margins):+.3f} at worst."
-    )
+    mean, worst = np.mean(margins), min(margins)
+    print(f"\nAgainst the better MLP: {mean:+.3f} on average, {worst:+.3f} at worst.")
 
 
 if __name__ == "__main__":

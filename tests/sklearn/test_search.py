@@ -50,14 +50,11 @@ def test_a_pipeline_and_groups():
 def test_it_runs_on_a_dask_cluster():
     from distributed import Client, LocalCluster, get_task_stream
 
-    local = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    # Even with no dashboard the scheduler serves HTTP, so that too is kept on loopback.
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": scheduler}
     with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            **local,
-        ) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
         Client(cluster),
         joblib.parallel_config(backend="dask"),
         get_task_stream() as tasks,

@@ -227,6 +227,13 @@ def test_bad_input_is_refused_before_anything_changes(change, message):
     assert_array_equal(weights(net), weights(regressor()))
 
 
+def test_an_error_in_a_late_batch_leaves_the_model_as_it_was():
+    net = nn.BPNetwork([3, 2], rng=0)
+    with pytest.raises(ValueError, match="one is 5"):
+        bp.fit(net, np.eye(3), [0, 1, 5], nn.cross_entropy, epochs=2, batch_size=1, shuffle=False)
+    assert_array_equal(weights(net), weights(nn.BPNetwork([3, 2], rng=0)))
+
+
 def test_only_a_long_run_shows_a_progress_bar(capsys, monkeypatch):
     bp.fit(regressor(), *table(), epochs=9)
     assert not capsys.readouterr().err

@@ -106,7 +106,9 @@ def _trial(descent: "_Descent", plan: Plan, kept: Array, held: Array) -> float:
             break
     descent.run(kept, plan.steps // 30, plan.lr / 3, little)  # lets the weights settle
     own = descent.rng.permutation(kept)[:2000]
-    return factor * decay_for(descent.error(own), descent.error(held), *shape)
+    # Labels that are all right on a few rows are no proof that there is no noise.
+    doubt = 0 if descent.task is QUANTITIES else 3 / len(held)
+    return factor * decay_for(descent.error(own), descent.error(held) + doubt, *shape)
 
 
 def _rounds(steps: int, rounds: int) -> list[int]:

@@ -12,7 +12,16 @@ from tinygrad_bp.train.history import History
 
 
 class TrainingWarning(UserWarning):
-    """A run of `fit` cannot do, or has not done, what it was asked to."""
+    """A run of `fit` cannot do, or has not done, what it was asked to.
+
+    To make each one an error:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=bp.TrainingWarning):
+    ...     bp.fit(nn.BPNetwork([1, 1]), [[0], [1]], [0, 4])
+    Traceback (most recent call last):
+    tinygrad_bp.train.diagnosis.TrainingWarning: The sigmoid output stays between 0 and 1, ...
+    """
 
 
 _RANGES = {

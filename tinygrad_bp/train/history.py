@@ -62,8 +62,10 @@ class History:
             ax.plot(self.best_epoch, least, "ko", label=None if label else "best epoch")
         if self.goal is not None:
             ax.axhline(self.goal, color="grey", linestyle=":", label="goal" if first else None)
-        positive = self.loss and np.nanmin([*self.loss, np.inf]) > 0
-        ax.set(xlabel="epoch", ylabel="loss", yscale="log" if positive else "linear")
+        losses = np.array([*self.loss, *self.validation_loss])
+        losses = losses[np.isfinite(losses)]
+        spans_decades = len(losses) and 0 < 30 * losses.min() < losses.max()
+        ax.set(xlabel="epoch", ylabel="loss", yscale="log" if spans_decades else "linear")
         ax.set_title(self.message.partition(". ")[0].rstrip(".") if first else "", fontsize=10)
         ax.legend()
         return ax

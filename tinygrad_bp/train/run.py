@@ -101,6 +101,10 @@ class Run:
             if (length > 1 and not self.watched) or not Checkpoint(self).is_finite():
                 self.latest.restore()
                 del history.loss[self.latest.epoch :]
+        except Exception:
+            if not history.loss:  # such as a bad label in a late batch: leave nothing half done
+                self.latest.restore()
+            raise
         finally:
             if self.bar is not None:
                 self.bar.close()
