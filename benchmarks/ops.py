@@ -1,6 +1,6 @@
-"""Forward and backward of each op family and layer in float32 beside PyTorch eager.
+"""Forward and backward of each op family and layer beside PyTorch eager.
 
-Words on the command line choose rows.
+It runs in float32 unless given --float64. Other words on the command line choose rows.
 """
 
 import sys
@@ -15,7 +15,8 @@ import tinygrad_bp as bp
 from tinygrad_bp import nn
 
 RNG = np.random.default_rng(0)
-F32 = {"dtype": "float32"}
+DTYPE = "float64" if "--float64" in sys.argv else "float32"
+torch.set_default_dtype(getattr(torch, DTYPE))
 
 
 def both(function, *shapes):
@@ -32,12 +33,12 @@ def cases(tiny):
     tokens, vocabulary, width = (
         (RNG.integers(9, size=4), 9, 4) if tiny else (RNG.integers(5000, size=(64, 64)), 5000, 128)
     )
-    labels, targets = RNG.integers(m, size=n), RNG.random(matrix, "float32")
+    labels, targets = RNG.integers(m, size=n), RNG.random(matrix, DTYPE)
     t_rows, t_mask, t_tokens, t_labels, t_targets = map(
         torch.tensor, (rows, mask, tokens, labels, targets)
     )
     ours_table, their_table = (
-        nn.Embedding(vocabulary, width, **F32),
+        nn.Embedding(vocabulary, width, dtype=DTYPE),
         torch.nn.Embedding(vocabulary, width),
     )
     channels = images[1], 2 * images[1]
@@ -83,25 +84,25 @@ def cases(tiny):
         lambda z: F.cross_entropy(z, t_labels),
         matrix,
     )
-    yield "Linear", nn.Linear(m, n, **F32), torch.nn.Linear(m, n), matrix
+    yield "Linear", nn.Linear(m, n, dtype=DTYPE), torch.nn.Linear(m, n), matrix
     yield "Dropout", nn.Dropout(), torch.nn.Dropout(), matrix
-    yield "BatchNorm1d", nn.BatchNorm1d(m, **F32), torch.nn.BatchNorm1d(m), matrix
-    yield "LayerNorm", nn.LayerNorm(m, **F32), torch.nn.LayerNorm(m), matrix
+    yield "BatchNorm1d", nn.BatchNorm1d(m, dtype=DTYPE), torch.nn.BatchNorm1d(m), matrix
+    yield "LayerNorm", nn.LayerNorm(m, dtype=DTYPE), torch.nn.LayerNorm(m), matrix
     yield "Embedding", lambda: ours_table(tokens), lambda: their_table(t_tokens)
     yield (
         "Conv2d",
-        nn.Conv2d(*channels, 3, padding=1, **F32),
+        nn.Conv2d(*channels, 3, padding=1, dtype=DTYPE),
         torch.nn.Conv2d(*channels, 3, padding=1),
         images,
     )
-    yield "Conv2d, grey 5×5", nn.Conv2d(1, 8, 5, **F32), torch.nn.Conv2d(1, 8, 5), grey
+    yield "Conv2d, grey 5×5", nn.Conv2d(1, 8, 5, dtype=DTYPE), torch.nn.Conv2d(1, 8, 5), grey
     yield "MaxPool2d", nn.MaxPool2d(2), torch.nn.MaxPool2d(2), images
 
 
 def passes(function, inputs, make):
     """One forward and one backward pass, from a gradient of random numbers."""
     y = function(*inputs)
-    seed = make(np.asarray(RNG.random(y.shape), "float32"))
+    seed = make(np.asarray(RNG.random(y.shape), DTYPE))
     leaves = [*inputs, *getattr(function, "parameters", list)()]
 
     def run():
@@ -113,7 +114,7 @@ def passes(function, inputs, make):
 
 
 def measure(ours, theirs, *shapes):
-    arrays = [RNG.uniform(0.05, 0.95, shape).astype("float32") for shape in shapes]
+    arrays = [RNG.uniform(0.05, 0.95, shape).astype(DTYPE) for shape in shapes]
     runs = {
         "ours": passes(ours, [bp.Tensor(a, True) for a in arrays], np.asarray),
         "theirs": passes(
@@ -126,9 +127,9 @@ def measure(ours, theirs, *shapes):
 
 if __name__ == "__main__":
     print_header("op or layer", "tiny, µs", "× PyTorch", "large, µs", "× PyTorch")
-    ratios = []
+    ratios, words = [], [word for word in sys.argv[1:] if word != "--float64"]
     for (name, *tiny), (_, *large) in zip(cases(True), cases(False), strict=True):
-        if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
+        if not words or any(word in name for word in words):
             row = *measure(*tiny), *measure(*large)
             ratios.append(row[1::2])
             print_row(name, *row)

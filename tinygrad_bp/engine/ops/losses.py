@@ -20,7 +20,7 @@ from tinygrad_bp.engine.ops.activations import (
 from tinygrad_bp.engine.ops.arithmetic import log
 from tinygrad_bp.engine.ops.logic import sign
 from tinygrad_bp.engine.ops.reductions import sum
-from tinygrad_bp.engine.ops.shortcuts import at_least, at_most, masked_total
+from tinygrad_bp.engine.ops.shortcuts import at_least, masked_total
 
 
 def _half_sse(y: Array, t: Array) -> Any:
@@ -63,9 +63,9 @@ l1 = Op(
 
 
 def _huber(y: Array, t: Array, delta: float) -> Any:
-    error = np.abs(t - y)
-    near = at_most(error, delta)
-    return np.add.reduce(near * (error - 0.5 * near), axis=None) / y.size
+    error = t - y
+    near = _limit(error, delta)
+    return (masked_total(error, near) - 0.5 * masked_total(near, near)) / y.size
 
 
 def _limit(x: Array, size: float) -> Any:

@@ -20,12 +20,6 @@ def at_least(x: Any, floor: float) -> Any:
     return np.maximum(x, floor)
 
 
-def at_most(x: Any, ceiling: float) -> Any:
-    if _is_large(x):
-        return x.clip(-np.inf, ceiling)
-    return np.minimum(x, ceiling)
-
-
 def to_the_power(x: Any, p: Any) -> Any:
     if _is_large(x) and isinstance(p, int | float) and p in range(3, 9):
         half = np.square(to_the_power(x, int(p) // 2) if p > 3 else x)
