@@ -29,11 +29,11 @@ __version__ = "0.1.0"
 _LAZY = {
     "calculus.anomaly": ["detect_anomaly"],
     "calculus.gradcheck": ["gradcheck"],
-    "show.graph": ["draw"],
+    "show.draw": ["draw"],
     "show.network": ["draw_network"],
-    "show.player": ["replay"],
-    "show.explanation": ["explain"],
-    "show.marking": ["check"],
+    "show.replay": ["replay"],
+    "show.explain": ["explain"],
+    "show.check": ["check"],
     "show.flow": ["gradient_flow", "FlowRecorder"],
     "show.boundary": ["plot_decision_boundary"],
     "compiler": ["compile"],
@@ -48,13 +48,13 @@ if _TYPE_CHECKING:
     from tinygrad_bp.calculus.gradcheck import gradcheck as gradcheck
     from tinygrad_bp.compiler import compile as compile
     from tinygrad_bp.show.boundary import plot_decision_boundary as plot_decision_boundary
-    from tinygrad_bp.show.explanation import explain as explain
+    from tinygrad_bp.show.check import check as check
+    from tinygrad_bp.show.draw import draw as draw
+    from tinygrad_bp.show.explain import explain as explain
     from tinygrad_bp.show.flow import FlowRecorder as FlowRecorder
     from tinygrad_bp.show.flow import gradient_flow as gradient_flow
-    from tinygrad_bp.show.graph import draw as draw
-    from tinygrad_bp.show.marking import check as check
     from tinygrad_bp.show.network import draw_network as draw_network
-    from tinygrad_bp.show.player import replay as replay
+    from tinygrad_bp.show.replay import replay as replay
     from tinygrad_bp.train import LevenbergMarquardt as LevenbergMarquardt
     from tinygrad_bp.train import TrainingWarning as TrainingWarning
     from tinygrad_bp.train import fit as fit

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
+from tinygrad_bp.show.explain.document import Equation
 from tinygrad_bp.show.formulas.text import as_text
-from tinygrad_bp.show.snapshot import Snapshot
-from tinygrad_bp.show.working.document import Equation
+from tinygrad_bp.show.reading.snapshot import Snapshot
 
 
 def sigmoid(z):

@@ -10,7 +10,7 @@ from tests.show.evaluate import evaluate, symbols
 from tests.show.graphs import data, leaf
 from tinygrad_bp import Tensor, nn
 from tinygrad_bp.engine import topological_sort
-from tinygrad_bp.show.names import printable
+from tinygrad_bp.show.text import printable
 
 SVG = "{http://www.w3.org/2000/svg}"
 

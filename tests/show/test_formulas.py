@@ -5,9 +5,24 @@ import tinygrad_bp as bp
 from tests.show.evaluate import evaluate
 from tests.show.graphs import data, leaf
 from tinygrad_bp import nn
-from tinygrad_bp.show.formulas import formulas_of
+from tinygrad_bp.show.formulas import terms
+from tinygrad_bp.show.formulas.text import as_text
+from tinygrad_bp.show.formulas.writing import written
+from tinygrad_bp.show.reading.names import is_literal
+from tinygrad_bp.show.text import subscript
 
 A, B, V = leaf(data(3, 3)), leaf(1 + data(3, 3) ** 2), leaf(data(3))
+
+
+def formulas_of(node):
+    """The forward formula and then each rule. The inputs are x₀, x₁ and so on, the result y."""
+    inputs = [
+        terms.Term(x) if is_literal(x) else terms.symbol(f"x{subscript(i)}", x)
+        for i, x in enumerate(node.values)
+    ]
+    g, y = terms.symbol("g", np.ones_like(node.result)), terms.symbol("y", node.result)
+    rules = [terms.rule(node, position, g, y, inputs) for position, _ in node.edges]
+    return [as_text(written(term)) for term in (terms.forward(node, inputs), *rules)]
 
 
 @pytest.mark.parametrize(

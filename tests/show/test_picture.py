@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from tinygrad_bp.show import picture
-from tinygrad_bp.show.picture import Picture, digraph
+from tinygrad_bp.show.painting import picture
+from tinygrad_bp.show.painting.picture import Picture, digraph
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from tests.show import graphs
 from tests.show.evaluate import evaluate, symbols
 from tinygrad_bp.engine import topological_sort
 from tinygrad_bp.show.formulas.text import as_text
-from tinygrad_bp.show.names import printable
+from tinygrad_bp.show.text import printable
 
 SEEN = """selector => [...document.querySelectorAll(selector)]
     .filter(x => getComputedStyle(x).visibility === "visible")"""

@@ -7,8 +7,8 @@ import numpy as np
 from tinygrad_bp import nn
 from tinygrad_bp.engine import Array, Tensor, as_array, no_grad
 from tinygrad_bp.extras import require
-from tinygrad_bp.show.names import printable
-from tinygrad_bp.show.rehearsal import stand_in
+from tinygrad_bp.show.reading.shadow import stand_in
+from tinygrad_bp.show.text import printable
 
 GRID, MOST_CLASSES = 200, 20
 MARKERS = "os^Dv"

@@ -6,8 +6,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tinygrad_bp.show.names import printable
-from tinygrad_bp.show.numbers import SUBSCRIPTS, SUPERSCRIPTS, cells, number, rms, shape_text
+from tinygrad_bp.show.text import (
+    SUBSCRIPTS,
+    SUPERSCRIPTS,
+    cells,
+    number,
+    printable,
+    rms,
+    shape_text,
+)
 
 Kind = Literal[
     "name",  # a variable

@@ -3,7 +3,7 @@
 import unicodedata
 
 from tinygrad_bp.show.formulas.atoms import Atom, Row, scripts
-from tinygrad_bp.show.numbers import SUBSCRIPTS, SUPERSCRIPTS
+from tinygrad_bp.show.text import SUBSCRIPTS, SUPERSCRIPTS
 
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _MATH = {

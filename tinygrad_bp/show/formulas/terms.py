@@ -12,7 +12,6 @@ from tinygrad_bp.engine import Node, Op, Tape, Tensor, no_grad, ops
 from tinygrad_bp.engine.ops.broadcasting import unbroadcast
 from tinygrad_bp.engine.ops.shapes import broadcast_op
 from tinygrad_bp.show.formulas.atoms import Atom, name
-from tinygrad_bp.show.names import is_literal
 
 LONGEST = 150  # symbols in a rule; a longer one is shown by its op's name
 
@@ -40,11 +39,6 @@ class Term:
 
 def symbol(label: str | Atom, value: Any) -> Term:
     return Term(value, name(label) if isinstance(label, str) else label)
-
-
-def operand(value: Any, label: str) -> Term:
-    """An op's input: a bare number stands for itself."""
-    return Term(value) if is_literal(value) else symbol(label, value)
 
 
 def call(function: str, formula: str | None, value: Any, *inputs: Term, **params: Any) -> Term:

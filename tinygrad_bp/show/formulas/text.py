@@ -1,9 +1,7 @@
 """Formulas for a terminal, and for the labels of a picture."""
 
-from unicodedata import east_asian_width
-
 from tinygrad_bp.show.formulas.atoms import Atom, Row
-from tinygrad_bp.show.numbers import aligned, superscript
+from tinygrad_bp.show.text import superscript, width
 
 
 def as_text(row: Row) -> str:
@@ -21,14 +19,17 @@ def as_lines(row: Row) -> list[str]:
     ]
 
 
-def width(text: str) -> int:
-    """The columns that `text` takes in a terminal, where a Chinese character takes two."""
-    return len(text) + sum(east_asian_width(c) in "WF" for c in text)
+def _aligned(rows: list[list[str]]) -> list[str]:
+    """Rows of cells as lines between tall brackets."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+    brackets = ["[]"] if len(rows) == 1 else ["⎡⎤", *["⎢⎥"] * (len(rows) - 2), "⎣⎦"]
+    return [pair[0] + line + pair[1] for line, pair in zip(lines, brackets, strict=True)]
 
 
 def _blocks(atom: Atom) -> list[list[str]]:
     if atom.kind == "matrix":
-        return [aligned(atom.parts)]
+        return [_aligned(atom.parts)]
     if atom.kind == "group":
         inside = [block for part in atom.parts for block in _blocks(part)]
         return [[atom.text[0]], *inside, [atom.text[1]]]

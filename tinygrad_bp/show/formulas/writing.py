@@ -9,8 +9,7 @@ from tinygrad_bp.engine import ops
 from tinygrad_bp.show.formulas import atoms
 from tinygrad_bp.show.formulas.atoms import DOTS, SPACE, Atom, Row, bracketed, joined
 from tinygrad_bp.show.formulas.terms import Term
-from tinygrad_bp.show.names import printable
-from tinygrad_bp.show.numbers import SUPERSCRIPTS, number, shape_text
+from tinygrad_bp.show.text import SUPERSCRIPTS, clipped, number, printable, shape_text
 
 # How tightly a row holds together, and so how tightly its neighbours may pull on it.
 LOOSE, SUM, PRODUCT, PREFIX, POWER, WHOLE = range(6)
@@ -125,8 +124,7 @@ def _setting(key: str, value: Any) -> str:
         return shape_text(value)
     if isinstance(value, tuple) and len(value) == 1:
         value = value[0]
-    text = number(value, 4) if isinstance(value, float) else printable(value)
-    return text if len(text) <= 40 else text[:39] + "…"
+    return number(value, 4) if isinstance(value, float) else clipped(printable(value), 40)
 
 
 def _axes(axis: Any, ndim: int) -> str:

@@ -1,0 +1,152 @@
+"""The cards of a picture, and the links between them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from tinygrad_bp.engine import Tensor
+from tinygrad_bp.show.draw.folding import Unit, folded
+from tinygrad_bp.show.reading.names import is_literal, node_of
+from tinygrad_bp.show.reading.snapshot import Snapshot, Use
+
+MOST_LEAVES = 8  # cards for the leaves of one op; `stack` may have thousands
+
+
+@dataclass(eq=False)
+class Card:
+    """A result (with the `unit` that made it), a leaf, or an array that was given to an op."""
+
+    id: str
+    thing: Any
+    value: Any
+    gradient: Any  # None if it has none
+    unit: Unit | None = None
+    boxes: list[Any] = field(default_factory=list)
+    links: list["Link"] = field(default_factory=list)  # from its inputs
+    hidden: dict[int, Any] = field(default_factory=dict)  # its inputs that have no card, by id
+    side: Literal["left", "above", "below"] = "left"  # of a leaf: where it is, seen from its user
+
+
+@dataclass(eq=False)
+class Link:
+    """One arrow. It stands for more than one use only if an end of it is folded."""
+
+    id: str
+    source: Card
+    target: Card
+    uses: list[Use]
+    tracked: bool
+
+
+class Plan:
+    """`cards` lists every card after those that it is made from."""
+
+    def __init__(self, graph: Snapshot, depth: int | None = None, expand: Any = ()) -> None:
+        self.graph, self.fault = graph, graph.first_fault()
+        self.units = folded(graph, depth, expand, self.fault.place if self.fault else None)
+        self.cards: list[Card] = []
+        self._home: dict[Tensor, Card] = {}
+        self._leaves: dict[Any, Card] = {}
+
+        # A leaf with many users is drawn again at each, where long arrows would tangle the layout.
+        self.is_folded = len(self.units) < len(graph.results)
+        inputs = (node_of(tensor).inputs for tensor in graph.results)
+        self.users = Counter(key for given in inputs for key in set(map(id, given)))
+        for unit in self.units:
+            self._add(unit)
+        if not self.units:
+            self._card(graph.root, graph.value(graph.root))
+        self.spine = set(self._spine())
+        for card in self.cards:
+            self._arrange(card)
+
+    def is_copied(self, leaf: Any) -> bool:
+        return self.users[id(leaf)] > (1 if self.is_folded else 3)
+
+    def weights_in(self, card: Card) -> list[Tensor]:
+        """The tracked leaves that are folded into `card`."""
+        return [x for x in card.hidden.values() if isinstance(x, Tensor) and x in self.graph.uses]
+
+    def _card(self, thing: Any, value: Any, unit: Unit | None = None) -> Card:
+        gradient = self.graph.gradients.get(thing) if isinstance(thing, Tensor) else None
+        self.cards.append(Card(f"n{len(self.cards)}", thing, value, gradient, unit))
+        return self.cards[-1]
+
+    def _add(self, unit: Unit) -> None:
+        inside = set(unit.tensors)
+        found: list[tuple[Card, Use, bool]] = []
+        hidden: dict[int, Any] = {}
+        leaves = 0
+        for tensor in unit.tensors:
+            node = node_of(tensor)
+            tracked = dict(node.edges)
+            for position, (x, value) in enumerate(zip(node.inputs, node.values, strict=True)):
+                if is_literal(x) or (isinstance(x, Tensor) and x in inside):
+                    continue
+                if isinstance(x, Tensor) and x in self._home:
+                    source = self._home[x]
+                elif leaves < MOST_LEAVES and self._is_shown(x, unit, position in tracked):
+                    source, leaves = self._leaf(x, value, unit), leaves + 1
+                else:
+                    hidden[id(x)] = x
+                    continue
+                found.append((source, Use(tensor, position), position in tracked))
+
+        card = self._card(unit.tensors[-1], node_of(unit.tensors[-1]).result, unit)
+        card.boxes, card.hidden = unit.boxes, hidden
+        self._home.update(dict.fromkeys(unit.tensors, card))
+        links: dict[Any, Link] = {}
+        for source, use, is_tracked in found:
+            single = unit.kind == "op" and (not source.unit or source.unit.kind == "op")
+            blank = Link(f"{card.id}e{len(links)}", source, card, [], False)
+            link = links.setdefault(use if single and len(found) <= 4 else source, blank)
+            link.uses += [use] * is_tracked
+            link.tracked |= is_tracked and bool(self.graph.gradients)
+        card.links = list(links.values())
+
+    def _is_shown(self, leaf: Any, unit: Unit, tracked: bool) -> bool:
+        if unit.kind != "module":
+            return unit.kind == "op"
+        # A folded module keeps its own parameters and masks, and shows the data that enters it.
+        names = self.graph.names
+        return not names.path(leaf) and (tracked or not names.is_made_up(leaf))
+
+    def _leaf(self, leaf: Any, value: Any, unit: Unit) -> Card:
+        key = id(leaf), id(unit) if self.is_copied(leaf) else None
+        card = self._leaves.get(key)
+        # An array that was refilled between two uses needs a card for each filling.
+        if card is None or not np.array_equal(card.value, value, equal_nan=True):
+            card = self._leaves[key] = self._card(leaf, value)
+        return card
+
+    def _spine(self) -> list[Link]:
+        """The way to the last card that passes the most ops. It starts from data if it can."""
+
+        def rank(way: list[Link]) -> tuple[int, bool]:
+            ops = sum(len(link.source.unit.tensors) for link in way if link.source.unit)
+            return ops, way[0].source.gradient is None
+
+        ways: dict[Card, list[Link]] = {}
+        for card in self.cards:
+            ways[card] = max(([*ways[x.source], x] for x in card.links), key=rank, default=[])
+        return ways[self.cards[-1]]
+
+    def _is_own(self, card: Card) -> bool:
+        """Whether `card` is a leaf's, with just one card that uses it."""
+        return not card.unit and (self.users[id(card.thing)] == 1 or self.is_copied(card.thing))
+
+    def _arrange(self, card: Card) -> None:
+        """Put an op's own leaves above and below it, which keeps the way of the data straight."""
+        own = [x for x in dict.fromkeys(link.source for link in card.links) if self._is_own(x)]
+        parameters = [leaf for leaf in own if self.graph.names.path(leaf.thing)]
+        if incoming := [link.source for link in card.links if link in self.spine]:
+            beside = [leaf for leaf in own if leaf in parameters or leaf not in incoming]
+        else:  # off the spine, only a module's box would keep them next to their user
+            beside = parameters if card.boxes else []
+        sides: tuple[Literal["above", "below"], ...] = ("above", "below")
+        for leaf, side in zip(beside, sides, strict=False):
+            leaf.side = side
+        for leaf in beside:
+            leaf.boxes = card.boxes

@@ -1,0 +1,259 @@
+"""What is wrong with a measured backward pass, in plain words and with a remedy.
+
+Every test compares the network with itself, never with an absolute size: a small gradient is no
+fault when the error is small too.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from tinygrad_bp.engine import Array, Tensor
+from tinygrad_bp.show.findings import Finding
+from tinygrad_bp.show.flow.sizes import Measurement, length
+from tinygrad_bp.show.reading.layers import Layer, spine
+from tinygrad_bp.show.reading.names import Names, calls, node_of
+from tinygrad_bp.show.reading.shadow import redone
+from tinygrad_bp.show.reading.snapshot import Snapshot
+from tinygrad_bp.show.text import counted, number, printable
+
+FLAT, OFF = 0.02, 1e-3  # slopes below which a unit is saturated, or switched off
+
+
+def diagnose(measured: Measurement, names: Names) -> list[Finding]:
+    """The findings, causes before their effects."""
+    doctor = _Doctor(measured, names)
+    with np.errstate(all="ignore"):
+        if broken := [*doctor.non_finite()]:
+            return [*broken, *doctor.exploding()]
+        faded = [*doctor.vanishing()]
+        stuck = [*doctor.dead(), *doctor.saturated(has_faded=bool(faded))]
+        unreached = [*doctor.left_out(), *([] if stuck else doctor.zero_gradient())]
+        return [*stuck, *faded, *doctor.exploding(), *unreached]
+
+
+def _listed(items: Iterable[object], most: int = 6) -> str:
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def _layers(numbers: Iterable[int]) -> str:
+    first, *others = found = sorted(set(numbers))
+    if len(others) > 1 and others[-1] - first == len(others):
+        return f"layers {first} to {others[-1]}"
+    return f"layer{'s' if others else ''} {_listed(found)}"
+
+
+class _Doctor:
+    def __init__(self, measured: Measurement, names: Names) -> None:
+        self.measured, self.flows, self.names = measured, measured.flows, names
+        self.chain = spine(measured.layers)
+        self.outputs = [layer for layer in measured.layers if layer.next is None]
+        self.output_delta = max(self.flows[layer].delta for layer in self.outputs)
+
+    def non_finite(self) -> Iterator[Finding]:
+        order, gradients = self.measured.order, self.measured.gradients
+        loss = self.measured.error
+        results = [loss, *(gradients[tensor] for tensor in order if tensor.node is None)]
+        if all(np.isfinite(x).all() for x in results):
+            return  # an infinity that does no harm, such as a mask's, is no fault
+        fault = Snapshot(self.measured.loss).first_fault()
+        place = fault.place if fault else self.measured.loss
+        where, node = self.names[place], getattr(place, "node", None)
+        origin = f", a result of {printable(node.op.name)}" if node else ""
+        message = f"The {fault.text if fault else 'fault'} is at {where}{origin}."
+        remedy = (
+            "Look for NaN in the data, a learning rate that is too high, or a log, root or "
+            "division at 0. bp.detect_anomaly() names the line."
+        )
+        yield Finding("non-finite", where, message, remedy)
+
+    def vanishing(self) -> Iterator[Finding]:
+        reached = [layer for layer in self.chain if self.flows[layer].delta]
+        if not reached or not self._beyond(reached[0], direction=-1, depth=6):
+            return
+        _, slopes = self.measured.mean_factors(self._from(reached[0]))
+        effect = "so it hardly learns"
+        if self.flows[reached[0]].step:
+            effect = "so nothing is learned from that far back"
+            remedy = "Use shorter sequences, a gated cell, or a path that adds the old state on."
+        elif slopes is not None and slopes < 0.3:
+            remedy = (
+                'Use relu with init="he" or tanh with init="xavier", skip connections, or '
+                "fewer layers."
+            )
+        else:
+            remedy = 'Start with larger weights: init="he" for relu, init="xavier" for tanh.'
+        yield self._drift("vanishing", reached[0], effect, remedy)
+
+    def exploding(self) -> Iterator[Finding]:
+        finite = [layer for layer in self.chain if math.isfinite(self.flows[layer].delta)]
+        worst = max(finite, key=lambda layer: self.flows[layer].delta, default=None)
+        if worst and self._beyond(worst, direction=1, depth=3):
+            remedy = (
+                'Start with smaller weights (init="he" for relu, init="xavier" for tanh), or clip '
+                "the gradient with optim.clip_grad_norm_."
+            )
+            yield self._drift("exploding", worst, "so an update is likely to overshoot", remedy)
+
+    def _from(self, layer: Layer) -> list[Layer]:
+        return self.chain[self.chain.index(layer) : -1]
+
+    def _beyond(self, layer: Layer, direction: int, depth: int) -> bool:
+        """Whether δ has grown (1) or shrunk (−1) too far between the output and `layer`."""
+        delta = self.flows[layer].delta
+        if not (delta and 0 < self.output_delta < math.inf):
+            return False
+        powers = direction * (math.log10(delta) - math.log10(self.output_delta))
+        if layer.height < 3:  # so few layers are often far apart by chance
+            return powers > 4
+        return powers > 3 or (powers > 2 and layer.height >= depth and not self._has_learned)
+
+    def _drift(self, kind: str, layer: Layer, effect: str, remedy: str) -> Finding:
+        flow = self.flows[layer]
+        factors = zip(("W", "f′"), self.measured.mean_factors(self._from(layer)), strict=True)
+        causes = " and ".join(f"{number(x, 2)} ({by})" for by, x in factors if x is not None)
+        message = (
+            f"At {flow.label}, δ is {number(flow.delta / self.output_delta, 2)} times that of the "
+            f"output, {effect}. Each {'step' if flow.step else 'layer'} back multiplies it by "
+            f"about {causes}."
+        )
+        return Finding(kind, flow.label, message, remedy)
+
+    @cached_property
+    def _units(self) -> list[tuple[Layer, str, Array, Array]]:
+        """Each activation's z and |f′|, with a column per unit. Steps in time are more rows."""
+        pooled: dict[tuple[int, int, str, int], list[tuple[Layer, Array, Array]]] = defaultdict(
+            list
+        )
+        for layer in self.measured.layers:
+            for index, f in enumerate([layer.activation, *layer.later_activations]):
+                if f and f.name != "softmax" and node_of(f.output).result.size:
+                    z, slopes = (_by_unit(x, layer) for x in (f.input, abs(f.slopes())))
+                    key = layer.number, index, f.name, z.shape[1]
+                    pooled[key].append((layer, z, slopes))
+        return [
+            (uses[0][0], key[2], np.vstack([u[1] for u in uses]), np.vstack([u[2] for u in uses]))
+            for key, uses in pooled.items()
+        ]
+
+    def dead(self) -> Iterator[Finding]:
+        found = []
+        for layer, name, z, slopes in self._units:
+            if _saturates(name, z, slopes):
+                continue
+            off = (slopes < OFF) & (z <= 0)
+            dead, alive, (rows, units) = int(off.all(0).sum()), (z > 0).all(0).sum(), z.shape
+            # By chance, as many units are off for all samples as are on for all.
+            unusual = 2 * dead >= units and dead >= 8 + 5 * alive
+            severe = dead == units or (unusual and rows >= 16 and dead >= 0.9 * units)
+            if (severe and self._has_error) or (unusual and not self._has_learned):
+                found.append((dead / units, -layer.number, dead, units, rows, name))
+        if found:
+            _, worst, dead, units, rows, name = max(found)
+            where = _layers(-x[1] for x in found)
+            message = (
+                f"In layer {-worst}, {dead} of {counted(units, printable(name) + ' unit')} are off "
+                f"for {'the one sample' if rows == 1 else 'every sample'}, so no gradient passes "
+                "them." + (f" Units are dead in {where}." if len(found) > 1 else "")
+            )
+            remedy = "Lower the learning rate, centre the inputs, or use leaky_relu."
+            yield Finding("dead", where, message, remedy)
+
+    def saturated(self, has_faded: bool) -> Iterator[Finding]:
+        found = []
+        for layer, name, z, slopes in self._units:
+            flat = (slopes < FLAT) & (abs(z) > 1)
+            if _saturates(name, z, slopes) and self._is_stuck(layer, flat):
+                found.append((flat.mean(), -layer.number, name, layer in self.outputs))
+        if found and (has_faded or not self._has_learned):
+            share, worst, name, _ = max(found)
+            where = _layers(-x[1] for x in found)
+            message = (
+                f"In layer {-worst}, {share:.0%} of the outputs are on the flat ends of "
+                f"{printable(name)} (f′ < {FLAT}), where little gradient passes."
+                + (f" Units are saturated in {where}." if len(found) > 1 else "")
+            )
+            remedy = 'Scale the inputs to about ±1, and start with smaller weights (init="xavier").'
+            if any(x[3] for x in found):
+                remedy += " At the output, use targets that it can reach, or cross-entropy."
+            yield Finding("saturated", where, message, remedy)
+
+    def _is_stuck(self, layer: Layer, flat: Array) -> bool:
+        if layer.next or not layer.activation:
+            by_chance = 0.35 / math.sqrt(flat.shape[1])  # the fewer the units, the more
+            return bool(flat.mean() >= 0.4 + by_chance)
+        # A right answer ought to be saturated, and cross-entropy undoes the f′ of a wrong one.
+        pull = abs(self.measured.gradients[layer.z]).sum()
+        factor = self.flows[layer].slope_factor
+        is_flat = flat.any() and factor is not None and factor < FLAT
+        return bool(is_flat and pull < 0.1 * self.measured.error)
+
+    @cached_property
+    def _has_error(self) -> bool:
+        return any(np.any(self.measured.gradients[layer.output]) for layer in self.outputs)
+
+    @cached_property
+    def _has_learned(self) -> bool:
+        """Whether the loss is well below that of outputs that ignore the input."""
+        zeros, means = {}, {}
+        for layer in self.outputs:
+            if layer.z.node is None:
+                return False
+            z = layer.z.node.result
+            rows = tuple(set(range(z.ndim)) - {layer.unit_axis % max(z.ndim, 1)})
+            zeros[layer.z] = np.zeros_like(z)
+            varied = z.ndim and z.size > z.shape[layer.unit_axis]
+            means[layer.z] = zeros[layer.z] + (z.mean(rows, keepdims=True) if varied else 0)
+        return 0 <= self.measured.error <= 0.6 * min(self._loss_with(zeros), self._loss_with(means))
+
+    def _loss_with(self, results: dict[Tensor, Array]) -> float:
+        node = redone(self.measured.order, results).get(self.measured.loss)
+        return float(node.result.item()) if node else 0.0
+
+    def left_out(self) -> Iterator[Finding]:
+        order = self.measured.order
+        scopes = {id(x.node.scope): x.node.scope for x in order if x.node and x.node.scope}
+        models = dict.fromkeys(calls(scope)[0][0] for scope in scopes.values())
+        missing = [
+            printable(path)
+            for model in models
+            for path, parameter in model.named_parameters()
+            if parameter.requires_grad and parameter not in self.measured.gradients
+        ]
+        if missing:
+            where = _listed(missing)
+            remedy = (
+                "Look for a layer that forward() skips, or a .detach(), .data or no_grad() on the "
+                "way. If it is meant, freeze with requires_grad = False."
+            )
+            yield Finding("no-gradient", where, f"The loss does not depend on {where}.", remedy)
+
+    def zero_gradient(self) -> Iterator[Finding]:
+        gradients = self.measured.gradients
+        # A bias is left out: before a normalisation its gradient is rightly zero.
+        weights = dict.fromkeys(layer.weights[0] for layer in self.measured.layers)
+        idle = [self.names[w] for w in weights if w in gradients and not length(gradients[w])]
+        if idle and self._has_error:
+            where = _listed(idle)
+            remedy = (
+                "Look for weights that start at zero, inputs that are all zero, or a step such as "
+                "a comparison or rounding, whose slope is zero."
+            )
+            yield Finding("no-gradient", where, f"The gradient of {where} is exactly 0.", remedy)
+
+
+def _by_unit(array: Array, layer: Layer) -> Array:
+    if array.ndim >= 2:
+        array = np.moveaxis(array, layer.unit_axis, -1)
+    return array.reshape(-1, array.shape[-1] if array.ndim else 1)
+
+
+def _saturates(name: str, z: Array, slopes: Array) -> bool:
+    """Whether an activation is flat at both ends like a sigmoid, not at one like relu."""
+    return name in ("sigmoid", "tanh") or bool((slopes[z > 1] < FLAT).any())

@@ -1,0 +1,136 @@
+"""The gradient flow of a network, followed through its training."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import checks, nn
+from tinygrad_bp.engine import Array, Tensor, recording
+from tinygrad_bp.extras import require
+from tinygrad_bp.nn.losses import Loss
+from tinygrad_bp.show.flow.sizes import Measurement, length
+from tinygrad_bp.show.reading.shadow import stand_in
+
+MOST_RECORDS = 200
+MOST_IN_LEGEND = 12
+
+
+class FlowRecorder:
+    """Notes the size of each layer's δ and weight gradient as training goes on, and plots them.
+
+    In a loop of your own, call `record(loss)` at each step. For `bp.fit(callbacks=[recorder])`,
+    give it the network and the samples to measure on. Either way, training is not affected.
+
+    It measures at every `every`-th call. By default it spaces 100 to 200 records evenly over the
+    run, however long that turns out to be.
+
+    >>> net, x, t = nn.BPNetwork([2, 3, 1]), [[0, 1], [1, 1]], [[1], [0]]
+    >>> recorder, opt = bp.FlowRecorder(every=10), optim.SGD(net.parameters(), lr=0.5)
+    >>> for step in range(30):
+    ...     loss = nn.half_sse_loss(net(x), t)
+    ...     recorder.record(loss)
+    ...     opt.zero_grad(), loss.backward(), opt.step()
+    (None, ...
+    >>> recorder.steps, recorder.deltas.shape
+    (array([ 0, 10, 20]), (3, 2))
+    """
+
+    def __init__(
+        self,
+        model: nn.Module | None = None,
+        x: Any = None,
+        t: Any = None,
+        *,
+        loss: Loss = nn.half_sse_loss,
+        every: int | None = None,
+    ) -> None:
+        if len({model is None, x is None, t is None}) > 1:
+            raise TypeError("Give FlowRecorder a network, inputs and targets, or none of them.")
+        self._model, self._x, self._t, self._loss = model, x, t, loss
+        self._thins = every is None
+        self._every = 1 if every is None else checks.count("every", every)
+        self._calls = 0
+        self._records: list[tuple[int, float, list[float], list[float]]] = []
+
+    def __call__(self, history: object = None) -> None:
+        """What `bp.fit` calls after each epoch."""
+        self.record()
+
+    def record(self, loss: Tensor | None = None) -> None:
+        """Count one step, and measure `loss` if a record is due. It needs no `backward()`."""
+        if self._calls % self._every == 0:
+            self._add(Measurement(self._rehearse() if loss is None else loss))
+        self._calls += 1
+
+    def _rehearse(self) -> Any:
+        if self._model is None:
+            raise TypeError(
+                "This recorder has no network to measure. Call recorder.record(loss), or make it "
+                "with FlowRecorder(net, x, t)."
+            )
+        with recording(True), np.errstate(all="ignore"):
+            return self._loss(stand_in(self._model)(self._x), self._t)
+
+    def _add(self, measured: Measurement) -> None:
+        uses = defaultdict(list)  # the steps of a recurrent layer count as one layer
+        for layer, flow in measured.flows.items():
+            uses[layer.weights[0]].append(flow.delta)
+        if self._records and len(uses) != len(self._records[0][2]):
+            raise ValueError(
+                f"This loss has {len(uses)} layer(s), but those recorded so far have "
+                f"{len(self._records[0][2])}. Use one FlowRecorder for each network."
+            )
+        deltas = [math.hypot(*sizes) for sizes in uses.values()]
+        weights = [length(measured.gradients.get(weight, math.nan)) for weight in uses]
+        self._records.append((self._calls, measured.error, deltas, weights))
+        if self._thins and len(self._records) > MOST_RECORDS:
+            self._records, self._every = self._records[::2], 2 * self._every
+
+    def _column(self, index: int) -> Array:
+        return np.array([record[index] for record in self._records])
+
+    @property
+    def steps(self) -> Array:
+        """The call, counted from 0, at which each record was made."""
+        return self._column(0)
+
+    @property
+    def losses(self) -> Array:
+        return self._column(1)
+
+    @property
+    def deltas(self) -> Array:
+        """‖δ‖, with a row per record and a column per layer, input side first."""
+        return self._column(2)
+
+    @property
+    def weight_gradients(self) -> Array:
+        """‖∂E/∂W‖, laid out like `deltas`. It is NaN for a frozen layer."""
+        return self._column(3)
+
+    def plot(self) -> Any:
+        """Draw the loss, and each layer's δ and weight gradient, against time. Returns the axes."""
+        if not self._records:
+            raise ValueError("Nothing is recorded yet. Call recorder.record(loss) as you train.")
+        pyplot = require("matplotlib.pyplot", "plot")
+        figure, axes = pyplot.subplots(1, 3, figsize=(10, 3.1), sharex=True, layout="constrained")
+        count = self.deltas.shape[1]
+        colours = pyplot.get_cmap("plasma")(np.linspace(0.85, 0, count))
+        series = {
+            "loss E": self.losses[:, None],
+            "‖δ‖": self.deltas,
+            "‖∂E/∂W‖": self.weight_gradients,
+        }
+        for ax, (title, sizes) in zip(axes, series.items(), strict=True):
+            ax.set_prop_cycle(color=["black"] if ax is axes[0] else colours)
+            lines = ax.plot(self.steps, sizes, marker="." if len(sizes) < 20 else None)
+            ax.set(title=title, xlabel="step" if self._model is None else "epoch")
+            if np.any(sizes > 0) and not np.any(sizes < 0):
+                ax.set_yscale("log")
+            ax.grid(alpha=0.25)
+        named = np.unique(np.linspace(0, count - 1, MOST_IN_LEGEND).round().astype(int))[::-1]
+        labels = [f"layer {index + 1}" for index in named]
+        figure.legend([lines[i] for i in named], labels, loc="outside right center", frameon=False)
+        return axes

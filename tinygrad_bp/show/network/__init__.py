@@ -1,0 +1,77 @@
+"""`draw_network`: the textbook diagram, with a circle for each neuron and a line for each weight.
+
+`neurons` reads the columns from a graph, and `painter` draws them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import checks, nn
+from tinygrad_bp.engine import Tensor, recording
+from tinygrad_bp.nn.losses import Loss
+from tinygrad_bp.show.network.neurons import Diagram
+from tinygrad_bp.show.network.painter import Painter
+from tinygrad_bp.show.painting.picture import Picture
+from tinygrad_bp.show.reading.shadow import stand_in
+from tinygrad_bp.show.text import number
+
+
+def draw_network(
+    network: nn.Module | Tensor,
+    x: Any = None,
+    t: Any = None,
+    *,
+    loss: Loss = nn.half_sse_loss,
+    sample: int = 0,
+) -> Picture:
+    """Draw neurons and weights. With inputs `x` it shows each output, and with targets `t` each δ.
+
+    The numbers are those of row `sample`, in eval mode. In place of a network, `x` and `t`, give
+    a loss: that also draws a network that is written with bare Tensors.
+
+    >>> picture = bp.draw_network(nn.BPNetwork([3, 4, 1]), [1, 0, 1], 1)
+    >>> "δ = −∂E/∂z" in picture.svg
+    True
+    """
+    sample = checks.count("sample", sample, least=0)
+    if isinstance(network, Tensor):
+        if x is not None or t is not None or network.node is None:
+            raise ValueError(
+                "Give draw_network either a network with x and t, or just a loss that was computed "
+                "from tensors with requires_grad=True."
+            )
+        root, has_values, is_loss = network, True, network.shape == ()
+    else:
+        root, has_values, is_loss = _run(network, x, t, loss), x is not None, t is not None
+    diagram = Diagram(root, is_loss, sample)
+    facts = [f"row {sample} of {diagram.samples:,}"] if diagram.samples > 1 else []
+    if is_loss and root.node:
+        whose = " over all rows" if diagram.samples > 1 else ""
+        facts.append(f"E = {number(root.node.result.item())}{whose}")
+    painter = Painter(diagram, has_values)
+    return Picture(painter.paint(", ".join(facts)), "A picture of a network")
+
+
+def _run(network: nn.Module, x: Any, t: Any, loss: Loss) -> Tensor:
+    model = stand_in(network).eval().requires_grad_()
+    if x is None:
+        first = next((m for _, m in model.named_modules() if hasattr(m, "weight")), None)
+        if t is not None or not isinstance(first, nn.Linear):
+            raise ValueError("To draw this, give an input too: draw_network(net, x).")
+        x = np.zeros((1, first.in_features))
+    elif np.ndim(x) == 0:
+        x = np.reshape(x, (1, 1))
+    with recording(True), np.errstate(all="ignore"):
+        y = model(x)
+        if not isinstance(y, Tensor) or y.node is None:
+            raise ValueError(f"{type(network).__name__} must return one Tensor, made by weights.")
+        if t is None:
+            return y
+        try:
+            # The targets of one sample may be a row where the output is a vector.
+            is_one_sample = np.size(t) == y.size and y.shape[:-1] in ((), (1,))
+            return loss(y, np.reshape(t, y.shape) if is_one_sample else t)  # type: ignore[no-any-return]
+        except ValueError as error:
+            hint = " For class labels, pass loss=nn.cross_entropy." * (loss is nn.half_sse_loss)
+            raise ValueError(f"{error}{hint}") from None

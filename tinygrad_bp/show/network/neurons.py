@@ -1,0 +1,188 @@
+"""The longest chain of layers in a graph, as columns of neurons with one sample's numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp import nn
+from tinygrad_bp.engine import Array, Node, Tensor, backpropagate, topological_sort
+from tinygrad_bp.show.reading.layers import Layer, find_layers, spine
+from tinygrad_bp.show.reading.names import LOSSES, node_of
+from tinygrad_bp.show.text import counted, printable, shape_text
+
+MOST_LAYERS, AT_EACH_END = 12, 3
+
+
+@dataclass
+class Column:
+    """Neurons if there are `outputs`; otherwise a block that stands for what `title` says."""
+
+    title: str
+    detail: str = ""
+    tensor: Any = None  # whose numbers these are
+    outputs: Array | None = None
+    deltas: Array | None = None
+    weights: Array | None = None  # (inputs, outputs), from the column before
+    biases: Array | None = None
+    targets: Array | None = None
+    skip_from: int | None = None  # the column that is added to this one
+
+
+@dataclass(frozen=True)
+class _Dense:
+    """A product as `rows @ weights`, however it was written."""
+
+    input: Any
+    rows: Array
+    weights: Array
+    by_columns: bool
+
+    def arrange(self, array: Any) -> Array:
+        """Numbers in the shape of the layer's z, with a row per sample."""
+        return np.asarray(np.transpose(array) if self.by_columns else array).reshape(
+            -1, self.weights.shape[1]
+        )
+
+
+def _as_dense(layer: Layer, before: Any = None) -> _Dense | None:
+    if not layer.products or not isinstance(layer.module, nn.Linear | None):
+        return None
+    # Of a recurrent step's two products, follow the one that comes from the step before.
+    product, at = max(
+        layer.products, key=lambda use: any(x is before for x in node_of(use[0]).inputs)
+    )
+    node = node_of(product)
+    if node.op.name not in ("matmul", "linear", "multiply") or at > 1:
+        return None
+    weights, x = np.asarray(node.values[at]), np.asarray(node.values[1 - at])
+    by_columns = at == 0 and node.op.name != "multiply"
+    if weights.ndim > 2 or (by_columns and x.ndim > 2) or not x.size * weights.size:
+        return None
+    if by_columns:
+        weights, x = weights.T, x.T
+    is_matrix = weights.ndim == 2 and node.op.name != "multiply"
+    weights = weights if is_matrix else weights.reshape(-1, 1)
+    if x.size * weights.shape[1] != layer.z.size * len(weights):
+        return None  # such as a scale for each feature
+    return _Dense(node.inputs[1 - at], x.reshape(-1, len(weights)), weights, by_columns)
+
+
+def _biases(layer: Layer, size: int) -> Array | None:
+    """What is added to the products. A threshold, which is subtracted, counts as its negative."""
+    terms, members = [], set(map(id, layer.members))
+    for node in map(node_of, layer.members):
+        positions = {"linear": [2], "add": [0, 1], "subtract": [1]}.get(node.op.name, [])
+        for at in positions:
+            if id(node.inputs[at]) not in members and np.size(node.values[at]) in (1, size):
+                sign = -1 if node.op.name == "subtract" else 1
+                terms.append(sign * np.broadcast_to(np.ravel(node.values[at]), size))
+    return np.sum(terms, axis=0) if terms else None
+
+
+class Diagram:
+    """`columns` from the input to the output, and `notes` on what is left out.
+
+    If `root` is a loss, the neurons have δs.
+    """
+
+    def __init__(self, root: Tensor, is_loss: bool, sample: int) -> None:
+        self._order = topological_sort(root)
+        self._place = {tensor: at for at, tensor in enumerate(self._order)}
+        layers = find_layers(self._order)
+        with np.errstate(all="ignore"):
+            self._gradients = backpropagate(root, order=self._order) if is_loss else None
+        self._sample, self.samples = sample, 1
+        self.columns: list[Column] = []
+        self.notes: list[str] = []
+
+        chain = spine(layers)
+        if not any(map(_as_dense, chain)):
+            raise ValueError(
+                "draw_network draws Linear layers, or products such as x @ W, but there is none "
+                "here. bp.draw(loss) draws any graph."
+            )
+        hidden = len(chain) - 2 * AT_EACH_END if len(chain) > MOST_LAYERS else 0
+        for index, layer in enumerate(chain):
+            if not AT_EACH_END <= index < AT_EACH_END + hidden:
+                self._add(layer, f"step {layer.step}" if layer.step else f"layer {layer.number}")
+            elif index == AT_EACH_END:
+                more = counted(hidden, "more step" if layer.step else "more layer")
+                self.columns.append(Column("⋯", more))
+        if any(len(layer.products) > 1 for layer in chain):
+            self.notes.append("Where a layer has several weight matrices, one is drawn.")
+        if len(chain) < len(layers):
+            others = counted(len(layers) - len(chain), "layer")
+            self.notes.append(f"Not drawn: {others} on other paths.")
+
+    def _row(self, rows: Array) -> Array:
+        self.samples = max(self.samples, len(rows))
+        if self._sample >= self.samples:
+            raise ValueError(
+                f"sample counts from 0, and there are {counted(self.samples, 'row')}, so it cannot "
+                f"be {self._sample}."
+            )
+        return np.asarray(rows[min(self._sample, len(rows) - 1)], float)
+
+    def _add(self, layer: Layer, title: str) -> None:
+        activation = printable(layer.activation.name) if layer.activation else ""
+        dense = _as_dense(layer, self.columns[-1].tensor if self.columns else None)
+        follows_gap = bool(self.columns) and self.columns[-1].title == "⋯"
+        if self.columns and not follows_gap:
+            self._add_pools(layer)
+        if dense is None:
+            kind = "weights" if layer.module is None else printable(type(layer.module).__name__)
+            shape = shape_text(layer.z.shape[1:] or layer.z.shape)
+            self.columns.append(Column(title, f"{kind}\n{shape}\n{activation}", layer.output))
+            return
+        before = self.columns[-1] if self.columns else Column("")
+        width = None if before.outputs is None else len(before.outputs)
+        is_fed = before.tensor is dense.input and width == len(dense.weights)
+        if not (follows_gap or is_fed):
+            self._add_input(dense)
+        size, output = dense.weights.shape[1], node_of(layer.output).result
+        column = Column(title, activation, layer.output, self._row(dense.arrange(output)))
+        if not follows_gap:
+            column.weights, column.biases = dense.weights, _biases(layer, size)
+        if self._gradients:
+            column.deltas = -self._row(dense.arrange(self._gradients[layer.z]))
+            if layer.next is None and (targets := self._targets(layer.output)) is not None:
+                column.targets = self._row(dense.arrange(targets))
+        self.columns.append(column)
+
+    def _add_pools(self, layer: Layer) -> None:
+        """Pooling has no weights, so it is no layer, but it explains why an image shrinks."""
+        start, end = self._place[self.columns[-1].tensor], self._place[layer.z]
+        results = {
+            tensor.node.scope[0]: tensor
+            for tensor in self._order[start + 1 : end]
+            if tensor.node and tensor.node.scope and isinstance(tensor.node.scope[0], nn.MaxPool2d)
+        }
+        for tensor in results.values():
+            self.columns.append(
+                Column("pool", f"MaxPool2d\n{shape_text(tensor.shape[1:])}", tensor)
+            )
+
+    def _add_input(self, dense: _Dense) -> None:
+        """The numbers that a layer takes, when they are not just those of the layer before."""
+        column = Column("input", "", dense.input, self._row(dense.rows))
+        node: Node | None = getattr(dense.input, "node", None)
+        if self.columns and self.columns[-1].tensor is dense.input:
+            column.title = ""  # the outputs of a block
+        elif self.columns and node:
+            module = node.scope[0] if node.scope else None
+            is_step = module is not None and not module.parameters()  # Flatten, Dropout, a pool
+            column.title = printable(type(module).__name__ if is_step else node.op.name)
+            for index, earlier in enumerate(self.columns[:-1]):
+                if node.op.name == "add" and any(x is earlier.tensor for x in node.inputs):
+                    column.title, column.skip_from = "sum", index
+        self.columns.append(column)
+
+    def _targets(self, output: Tensor) -> Array | None:
+        for node in (tensor.node for tensor in self._order if tensor.node):
+            compares = node.op in LOSSES or node.op.name == "subtract"
+            if compares and len(node.edges) == 1 and node.edges[0][1] is output:
+                return np.broadcast_to(node.values[1 - node.edges[0][0]], output.shape)
+        return None

@@ -1,0 +1,1 @@
+"""Pictures: a `Picture` renders and saves, a `Canvas` places shapes, and `colours` are shared."""

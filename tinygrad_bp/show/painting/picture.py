@@ -1,0 +1,154 @@
+"""A Graphviz picture that shows in a notebook and saves to a file, and the colours of all views."""
+
+import base64
+import html
+import re
+import shutil
+import subprocess
+import sys
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import graphviz
+
+from tinygrad_bp.show.painting.colours import INK, MUTED, PAPER
+from tinygrad_bp.show.text import printable
+
+FONT = "DejaVu Sans,Verdana,sans-serif"  # these two are equally wide, so a layout suits both
+
+SECONDS = 30  # the time limit of a layout
+_NO_PYGRAPHVIZ = 3
+
+# Graphviz's format and settings for each form. A preview is the PNG that is kept in a notebook.
+_FORMS = {
+    "svg": "svg",
+    "pdf": "pdf",
+    "png": "png dpi=144 size=80,80",
+    "preview": "png dpi=96 size=13,13",
+}
+
+# Graphviz cannot be interrupted and may abort, so it runs in a process of its own.
+_CHILD = f"""
+import base64, sys
+try:
+    import pygraphviz
+except ImportError:
+    sys.exit({_NO_PYGRAPHVIZ})
+source = sys.stdin.buffer.read().decode()
+for form, *settings in map(str.split, sys.argv[2:]):
+    graph = pygraphviz.AGraph(string=source)
+    graph.graph_attr.update(dict(setting.split("=") for setting in settings))
+    print(base64.b64encode(graph.draw(format=form, prog=sys.argv[1])).decode())
+"""
+
+
+def escape(text: Any) -> str:
+    """`text` for an HTML-like label (`<...>`), in which it is then shown letter for letter."""
+    return html.escape(printable(text)).replace("\\", "\\\\").replace("]", "&#93;") or " "
+
+
+def digraph(engine: str = "dot", **attributes: str) -> graphviz.Digraph:
+    """An empty graph in the style of all views."""
+    font = {"fontname": FONT, "fontcolor": INK, "fontsize": "12"}
+    return graphviz.Digraph(
+        engine=engine,
+        graph_attr={**font, "bgcolor": PAPER, "pad": "0.15", "layout": engine, **attributes},
+        node_attr={**font, "shape": "plain"},
+        edge_attr={**font, "fontsize": "11", "color": MUTED, "arrowsize": "0.7"},
+    )
+
+
+class Picture:
+    """A picture. It shows itself in a notebook; elsewhere, `save` it.
+
+    `dot` is the `graphviz.Digraph`. Changes to it show in whatever is rendered afterwards.
+
+    >>> dot = digraph()
+    >>> dot.edge("a", "b")
+    >>> Picture(dot).svg[:4]
+    '<svg'
+    """
+
+    def __init__(self, dot: graphviz.Digraph, description: str = "A picture") -> None:
+        self.dot, self.description = dot, description
+        self._source = ""
+        self._rendered: dict[str, bytes] = {}
+
+    def render(self, *forms: str) -> list[bytes]:
+        """The picture in each of `forms`: "svg", "png", "pdf" or "preview"."""
+        if (source := self.dot.source) != self._source:
+            self._source, self._rendered = source, {}
+        if missing := [form for form in forms if form not in self._rendered]:
+            self._rendered.update(
+                zip(missing, _lay_out(self.dot, [_FORMS[form] for form in missing]), strict=True)
+            )
+        return [self._rendered[form] for form in forms]
+
+    @property
+    def svg(self) -> str:
+        text = self.render("svg")[0].decode()
+        return text[text.index("<svg") :]
+
+    @property
+    def png(self) -> bytes:
+        return self.render("png")[0]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write an .svg, .png, .pdf or .dot file."""
+        form = Path(path).suffix.lower()[1:]
+        if form not in ("svg", "png", "pdf", "dot"):
+            raise ValueError(
+                f"Cannot save {str(path)!r}: end the name in .svg, .png, .pdf or .dot."
+            )
+        Path(path).write_bytes(self.dot.source.encode() if form == "dot" else self.render(form)[0])
+
+    @property
+    def size(self) -> tuple[float, float]:
+        """The width and the height, in points."""
+        width, height = re.findall(r'"([\d.]+)pt"', self.svg)[:2]
+        return float(width), float(height)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        # An untrusted notebook shows no SVG, so it gets a PNG too.
+        png = self.render("preview", "svg")[0]
+        width, height = self.size
+        # Shrink it to the width of a cell, unless that would make it illegible. Then it scrolls.
+        scale = min(max(660 / width, 0.45), 1)
+        size = f'<svg width="{width * scale:.0f}pt" height="{height * scale:.0f}pt"'
+        svg = re.sub(r'<svg width="\S+" height="\S+"', size, self.svg, count=1)
+        return {"image/svg+xml": svg, "image/png": base64.b64encode(png).decode()}
+
+    def __repr__(self) -> str:
+        return f'<{self.description}. Show it in a notebook, or .save("picture.svg")>'
+
+
+def _lay_out(dot: graphviz.Digraph, forms: list[str]) -> list[bytes]:
+    output = _run([sys.executable, "-P", "-c", _CHILD, dot.engine, *forms], dot.source)
+    if output is not None:
+        return [base64.b64decode(line) for line in output.split()]
+    if not (program := shutil.which("dot")):
+        raise RuntimeError(
+            "Drawing needs Graphviz, and pygraphviz, which carries it, does not load here. Install "
+            "Graphviz (https://graphviz.org/download/, or `apt install graphviz`) so that `dot` is "
+            'on the PATH. Without it, .save("picture.dot") still works.'
+        )
+    options = ([f"-T{form}", *(f"-G{x}" for x in rest)] for form, *rest in map(str.split, forms))
+    commands = [[program, f"-K{dot.engine}", *option] for option in options]
+    return [_run(command, dot.source) or b"" for command in commands]
+
+
+def _run(command: list[str], source: str) -> bytes | None:
+    try:
+        done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=SECONDS)
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(
+            f"Graphviz did not finish the layout in {SECONDS} s. Draw less: a smaller depth=, "
+            "fewer modules in expand=, or a part of the graph."
+        ) from None
+    if done.returncode == _NO_PYGRAPHVIZ and command[0] == sys.executable:
+        return None
+    complaint = done.stderr.decode(errors="replace").strip()
+    if done.returncode or "Error:" in complaint:  # a bad label is only reported, and then dropped
+        raise RuntimeError(f"Graphviz could not draw this picture: {complaint[-500:] or 'it quit'}")
+    return done.stdout

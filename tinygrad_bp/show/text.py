@@ -1,0 +1,100 @@
+"""Numbers and words as they are shown. A number that is not zero is never written as 0."""
+
+import math
+from typing import Any
+from unicodedata import east_asian_width
+
+import numpy as np
+
+from tinygrad_bp.engine import Array
+
+SUPERSCRIPTS, SUBSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹", "₀₁₂₃₄₅₆₇₈₉"
+
+
+def number(x: Any, digits: int = 3) -> str:
+    """`x` to `digits` significant digits, with a real minus sign.
+
+    >>> [number(x) for x in (0.0052751, -0.00096, 1234.5, 2e-300, -0.0, float("inf"))]
+    ['0.00528', '−9.6e−4', '1234', '2e−300', '0', '∞']
+    """
+    x = float(x)
+    if not math.isfinite(x):
+        return "NaN" if math.isnan(x) else "∞" if x > 0 else "−∞"
+    if x == 0:
+        return "0"
+    mantissa, _, power = f"{x:.{digits - 1}e}".partition("e")
+    if -3 <= int(power) < 5:
+        text = _trimmed(f"{x:.{max(digits - 1 - int(power), 0)}f}")
+    else:
+        text = f"{_trimmed(mantissa)}e{int(power)}"
+    return text.replace("-", "−")
+
+
+def _trimmed(decimal: str) -> str:
+    return decimal.rstrip("0").rstrip(".") if "." in decimal else decimal
+
+
+def superscript(n: int) -> str:
+    return "".join(SUPERSCRIPTS[int(digit)] for digit in str(n))
+
+
+def subscript(n: int) -> str:
+    return "".join(SUBSCRIPTS[int(digit)] for digit in str(n))
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    """A shape as it is said: 4×3, (3,) or scalar. A lone 3 would read as a value."""
+    return str(shape) if len(shape) == 1 else "×".join(map(str, shape)) or "scalar"
+
+
+def counted(n: int, noun: str) -> str:
+    """A count with its noun: 1 op, 2,000 ops."""
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def rms(array: Any) -> float:
+    """The root of the mean square, even where the squares would overflow or underflow."""
+    sizes = np.abs(np.asarray(array, np.float64))
+    top = float(sizes.max(initial=0))
+    if not 0 < top < math.inf:
+        return top
+    with np.errstate(under="ignore"):
+        return top * math.sqrt(np.mean(np.square(sizes / top)))
+
+
+def as_matrix(array: Any) -> Array:
+    """`array` in two dimensions. A vector is a row, as a sample is; leading axes are stacked."""
+    *rows, columns = np.shape(array) or (1,)
+    return np.asarray(array).reshape(math.prod(rows), columns)
+
+
+def cells(array: Any, digits: int = 3, most: int = 6) -> list[list[str]]:
+    """The rows of `array` as text. Of more than `most` rows or columns, dots stand for the middle.
+
+    >>> cells(np.arange(10), most=4)
+    [['0', '1', '⋯', '9']]
+    """
+    matrix = as_matrix(array)
+    rows, columns = ([*range(n)] if n <= most else [0, 1, None, n - 1] for n in matrix.shape)
+
+    def cell(i: int | None, j: int | None) -> str:
+        if i is None:
+            return "⋱" if j is None else "⋮"
+        return "⋯" if j is None else number(matrix[i, j], digits)
+
+    return [[cell(i, j) for j in columns] for i in rows]
+
+
+def printable(text: Any) -> str:
+    """`text` on one line, with control characters spelt out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def clipped(text: str, most: int) -> str:
+    """`text`, or its start and dots, in at most `most` letters."""
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def width(text: str) -> int:
+    """The columns that `text` takes in a terminal, where a Chinese character takes two."""
+    return len(text) + sum(east_asian_width(c) in "WF" for c in text)
