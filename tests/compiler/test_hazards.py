@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -323,6 +324,34 @@ def test_a_model_that_differs_from_call_to_call_raises(backend, forward):
         build(backend, net)[2](X, T)
 
 
+class OwnStep(optim.SGD):
+    def step(self):
+        optim.clip_grad_norm_(self.params, 0.01)
+        super().step()
+
+
+class OwnRate(optim.SGD):
+    def update(self, w, g, rates):
+        return (w - self.lr * g,)
+
+
+class OwnCount(optim.SGD):
+    def update(self, w, g, rates):
+        return (w - rates[0] / (1 + self.steps[0]) * g,)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [(OwnStep, "of its own"), (OwnRate, "self.lr"), (OwnCount, "self.steps")]
+)
+def test_an_optimiser_that_goes_round_update_or_rates_raises(backend, kind, message):
+    net = Net()
+    opt = kind(net.parameters())
+    before = everything(net, opt)
+    with pytest.raises(TraceError, match=message):
+        bp.compile(net, nn.mse_loss, opt, backend)(X, T)
+    assert_same("numpy", everything(net, opt), before)
+
+
 def test_outside_state_is_seen_only_by_a_new_trace(backend):
     """The one known difference, and the reason why `fit` does not compile users' code unasked."""
     outside = {"gain": 1}
@@ -511,3 +540,25 @@ train(threading.Barrier(1))
 def test_a_process_may_start_with_threads_and_then_fork(backend):
     command = [sys.executable, "-c", FIRST_USE, backend]
     assert subprocess.run(command, capture_output=True, check=True).stdout.count(b"501") == 7
+
+
+def test_threads_may_share_a_frozen_layer(backend):
+    frozen = nn.Linear(3, 3, rng=0).requires_grad_(False)
+
+    def pause(x):
+        time.sleep(0.002)
+        return x
+
+    def train(turn):
+        time.sleep(0.001 * turn)
+        head = nn.Linear(3, 2, rng=1)
+        net = nn.Sequential(pause, frozen, pause, head)
+        step = bp.compile(net, nn.mse_loss, optim.SGD(head.parameters()), backend)
+        step(X, T)
+        return step
+
+    with ThreadPoolExecutor(4) as pool:
+        steps = [*pool.map(train, range(4))]
+    alone = train(0)
+    frozen.weight.data *= 2
+    assert [step(X, T) for step in steps] == [alone(X, T)] * 4

@@ -1,6 +1,8 @@
 """Stage 1: run one training step on Tensors, and write down every op that it uses."""
 
-from collections.abc import Callable, Container
+import threading
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +17,8 @@ from tinygrad_bp.engine import Array, Node, Observer, Tensor, backpropagate, rec
 from tinygrad_bp.engine.ops.shapes import cast_op
 from tinygrad_bp.nn import Linear
 from tinygrad_bp.optim import Optimizer
+
+_lock = threading.RLock()  # a trace borrows tensors, and threads may share a frozen one
 
 
 class TraceError(RuntimeError):
@@ -229,10 +233,16 @@ class Trace:
 
 def trace(model: Any, loss: Any, optimizer: Optimizer, x: Array, t: Array) -> Trace:
     """Trace a step twice, because one that differs the second time cannot be compiled."""
+    if getattr(optimizer.step, "__func__", None) is not Optimizer.step:
+        raise TraceError(
+            f"{type(optimizer).__name__} has a step() of its own, which a compiled step would "
+            "never call. Put the rule in update(), or train without compiling."
+        )
     tracers, watches = [], [Watch([model, loss], optimizer)]
-    for _ in range(2):
-        tracers.append(StepTracer(optimizer, watches[0].tensors))
-        tracers[-1].run(model, loss, x, t)
+    for later in 0, 1:
+        with _lock, _advanced(optimizer, later):
+            tracers.append(StepTracer(optimizer, watches[0].tensors))
+            tracers[-1].run(model, loss, x, t)
         watches.append(Watch([model, loss], optimizer))
     first, second = tracers
     lasting = {tensor: None for tensor in second.old if tensor in first.old}
@@ -250,11 +260,23 @@ def trace(model: Any, loss: Any, optimizer: Optimizer, x: Array, t: Array) -> Tr
             "Python code in the model or loss runs only while tracing, so it cannot draw random "
             "numbers, count calls or keep a result for the next call. Use nn.Dropout for noise, "
             "keep state in a Tensor that is updated in place (`self.mean += ...` under "
-            "bp.no_grad()), or train without compiling."
+            "bp.no_grad()), or train without compiling. An optimiser must take its learning rate "
+            "and step count from the arguments of rates(), not from self.lr and self.steps."
         )
     modules = [module for key, module in first.modules.items() if key in second.modules]
     output = map_tensors(lambda y: Tensor(y._value), first.output)
     return Trace(program, binding, output, [*lasting, *modules])
+
+
+@contextmanager
+def _advanced(optimizer: Optimizer, by: int) -> Iterator[None]:
+    """Change what should be inputs, so that a program which has them written in comes out anew."""
+    lr, steps = optimizer._lr, optimizer.steps
+    try:
+        optimizer._lr, optimizer.steps = lr + by, [count + by for count in steps]
+        yield
+    finally:
+        optimizer._lr, optimizer.steps = lr, steps
 
 
 def map_tensors(function: Callable[[Tensor], Any], output: Any) -> Any:
