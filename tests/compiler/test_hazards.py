@@ -9,7 +9,10 @@ import sys
 import threading
 import time
 import tracemalloc
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -219,6 +222,102 @@ def test_a_module_in_a_closure_keeps_its_state_and_its_mode(backend):
     assert_as_eager(backend, lambda *_: hidden[0].eval(), make)
 
 
+NOTEBOOK = """
+@dataclass(slots=True)
+class Slotted:
+    gain: float = 1.0
+
+class Settings:
+    gain = 1.0
+
+def helper(y, gains=[1.0]):
+    return gains[0] * gain * y
+
+def scaled_by(gain):
+    def change(new):
+        nonlocal gain
+        gain = new
+    return bp.no_grad()(lambda: gain), change
+
+class Base(nn.Module):
+    scale = 1.0
+
+    def forward(self, x):
+        return self.doubled * dropout(self.layer(x))
+
+    @property
+    def doubled(self):
+        return 2 * self.scale
+
+class Model(Base):
+    def __init__(self):
+        self.layer, self.slotted, self.recent = nn.Linear(3, 2, rng=0), Slotted(), deque([1.0])
+        self.deep = Space(a=Space(b=Space(c=Space(gain=1.0))))
+        self.weigh = partial(lambda y, by: y * by, by=np.ones(2))
+
+    def forward(self, x):
+        own = self.slotted.gain * self.recent[0] * self.deep.a.b.c.gain
+        return own * Settings.gain * enclosed() * helper(self.weigh(super().forward(x))) + shift
+
+    def report(self):
+        return epoch
+
+gain, shift, dropout, epoch = 1.0, bp.Tensor(0.0), nn.Dropout(rng=0).eval(), 0
+enclosed, change = scaled_by(1.0)
+"""
+
+
+def notebook():
+    cells = {"__name__": "__main__", "np": np, "bp": bp, "nn": nn, "Space": SimpleNamespace}
+    exec(NOTEBOOK, cells := cells | {"dataclass": dataclass, "deque": deque, "partial": partial})
+    return cells
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "gain = 2.0", "change(2.0)", "shift = bp.Tensor(1.0)", "dropout.train()",
+        "Base.scale = 2.0", "Model.scale = 2.0", "Settings.gain = 2.0",
+        "Model.forward = Base.forward", "Base.forward = lambda self, x: self.layer(x)",
+        "helper = bp.tanh", "helper.__code__ = (lambda y, gains: -y).__code__",
+        "helper.__defaults__[0][0] = 2.0", "net.slotted.gain = 2.0", "net.recent[0] = 2.0",
+        "net.deep.a.b.c.gain = 2.0", "net.weigh.keywords['by'][0] = 2",
+    ],
+)  # fmt: skip
+def test_a_change_in_a_later_cell_is_honoured(backend, cell):
+    cells = {}
+
+    def make():
+        cells["latest"] = notebook()
+        return cells["latest"]["Model"]()
+
+    def story(net, opt, step):
+        cells["latest"]["net"] = net
+        exec(cell, cells["latest"])
+
+    assert_as_eager(backend, story, make)
+
+
+def test_a_patched_layer_is_honoured(backend, monkeypatch):
+    def make():
+        monkeypatch.undo()
+        return Net()
+
+    assert_as_eager(
+        backend, lambda *_: monkeypatch.setattr(nn.LeakyReLU, "forward", lambda _, x: -x), make
+    )
+
+
+def test_what_the_step_does_not_read_costs_no_trace(backend):
+    cells, traces = notebook(), []
+    net = nn.Sequential(cells["Model"](), lambda y: traces.append(y.shape) or y)
+    step = build(backend, net)[2]
+    for epoch in range(3):
+        cells["epoch"] = epoch
+        step(X, T)
+    assert len(traces) == 2
+
+
 def test_a_tensor_made_in_forward_starts_afresh_each_time(backend):
     def forward(net, y):
         total = Tensor(1.0)
@@ -352,13 +451,13 @@ def test_an_optimiser_that_goes_round_update_or_rates_raises(backend, kind, mess
     assert_same("numpy", everything(net, opt), before)
 
 
-def test_outside_state_is_seen_only_by_a_new_trace(backend):
-    """The one known difference, and the reason why `fit` does not compile users' code unasked."""
-    outside = {"gain": 1}
-    net, opt, step = build(backend, Function(lambda net, y: outside["gain"] * y))
+def test_a_large_array_outside_the_model_is_seen_only_by_a_new_trace(backend):
+    """A known difference, and one reason why `fit` does not compile users' code unasked."""
+    outside = np.ones(5000)
+    net, opt, step = build(backend, Function(lambda net, y: outside[0] * y))
     opt.lr = 0
     first = step(X, T)
-    outside["gain"] = 2
+    outside[0] = 2
     assert step(X, T) == first
     assert bp.compile(net, nn.mse_loss, opt, backend)(X, T) != first
 

@@ -102,6 +102,7 @@ class Step:
     def _look(self) -> None:
         captured = [x for runner in self._runners.values() for x in runner.trace.reached]
         self._watch = Watch([self._model, self._loss, *captured], self._optimizer)
+        self._watch.follow_code()
 
     def _runner(self, x: Array, t: Array) -> Runner:
         key = x.shape, x.dtype, t.shape, t.dtype

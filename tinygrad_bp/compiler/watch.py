@@ -1,7 +1,13 @@
 """Notices when anything that a trace may have depended on has changed."""
 
+import dis
+import math
+import sys
+from collections import deque
 from collections.abc import Iterable
-from types import FunctionType, MethodType, ModuleType
+from contextlib import suppress
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,7 +18,7 @@ from tinygrad_bp.optim import Optimizer
 
 # What an optimiser may change without a new trace, because a program takes it as input.
 _PROGRAM_INPUTS = ("_lr", "steps", "_state", "_groups", "_grouped")
-_DEPTH = 2  # how far to follow objects that are not Modules, which could lead anywhere
+_DEPTH = 2  # how far to follow other packages' objects, which could lead anywhere
 
 
 class Watch:
@@ -26,41 +32,97 @@ class Watch:
         self._tracked: list[tuple[Tensor, bool]] = []
         self._sizes: list[tuple[Any, int]] = []
         self._items: list[tuple[Any, Any, Any]] = []  # a list or a dict, a key, and what was there
+        self._attributes: list[tuple[Any, str, Any]] = []  # the same, where there is no dict
         self._contents: list[tuple[Any, Any]] = []  # of arrays and sets
-        self._seen = {id(optimizer)}
-        for root in roots:
-            self._visit(root, "", _DEPTH)
+        self._functions: list[FunctionType] = []
+        self._owners: list[Any] = []  # classes and Python modules
+        self._largest = math.inf
+        self._seen: dict[int, Any] = {id(optimizer): optimizer}  # held, so that no id is reused
+        for root in *roots, type(optimizer).__mro__:
+            self._visit(root)
         settings = [item for item in vars(optimizer).items() if item[0] not in _PROGRAM_INPUTS]
         self._note(vars(optimizer), settings)
         for name, setting in settings:
-            self._visit(setting, name, _DEPTH)
+            self._visit(setting, name)
+
+    def follow_code(self) -> None:
+        """Add the globals, closures, methods and class attributes that users' code names."""
+        self._largest = 1000  # a global may be a whole data set, too large to compare at each step
+        names = {"forward", "rates", "update", "step"}
+        done: set[tuple[Any, str]] = set()
+        while True:
+            while self._functions:
+                names |= self._follow(self._functions.pop())
+            pairs = {(x, name) for x in self._owners for name in names} - done
+            pairs |= {(x, "__call__") for x in self._owners if "__call__" in vars(x)} - done
+            if not pairs:
+                return
+            done |= pairs
+            for owner, name in pairs:
+                self._note_attribute(owner, name)
+
+    def _follow(self, function: FunctionType) -> set[str]:
+        """Note what a function reads, and return the names of the attributes among that."""
+        reads, space = _reads(function.__code__), function.__globals__
+        for kind, name in reads:
+            if kind == "LOAD_GLOBAL" and name in space:
+                self._items.append((space, name, space[name]))
+                self._visit(space[name])
+        for cell in function.__closure__ or ():
+            self._note_attribute(cell, "cell_contents")
+        self._note_attribute(function, "__code__")  # IPython's autoreload replaces it
+        self._visit((function.__defaults__, function.__kwdefaults__))
+        return {name for kind, name in reads if kind != "LOAD_GLOBAL"}
 
     def _note(self, container: Any, items: Iterable[tuple[Any, Any]]) -> None:
         self._sizes.append((container, len(container)))
         self._items += [(container, key, value) for key, value in items]
 
-    def _visit(self, thing: Any, path: str, depth: int) -> None:
-        if id(thing) in self._seen or isinstance(thing, (int, float, str, type, ModuleType)):
+    def _note_attribute(self, owner: Any, name: str, path: str = "") -> None:
+        with suppress(AttributeError, ValueError):  # an empty slot or cell
+            value = getattr(owner, name)
+            if value is getattr(owner, name):  # not a class method, made anew at each look
+                self._attributes.append((owner, name, value))
+            self._visit(value, path)
+
+    def _visit(self, thing: Any, path: str = "", depth: int = _DEPTH) -> None:
+        if id(thing) in self._seen or isinstance(thing, (int, float, str)):
             return
-        self._seen.add(id(thing))
+        self._seen[id(thing)] = thing
         members: Iterable[tuple[Any, Any]] = ()
         if isinstance(thing, Tensor):
             self.tensors[thing] = path
             self._tracked.append((thing, thing.requires_grad))
+        elif _size(thing) > self._largest:
+            pass
         elif isinstance(thing, np.ndarray | set):
             self._contents.append((thing, _contents(thing)))
         elif isinstance(thing, MethodType):
             self._visit(thing.__self__, path, depth)
+            self._visit(thing.__func__)
+        elif isinstance(thing, property):
+            self._visit(thing.fget)
+        elif isinstance(thing, FunctionType):
+            self._functions += [thing] if _is_users(thing) else []
+        elif isinstance(thing, type | ModuleType):
+            self._owners += [thing] if _is_users(thing) else []
         elif isinstance(thing, tuple):
             members = enumerate(thing)
-        elif isinstance(thing, list | dict):
+        elif isinstance(thing, partial):
+            members = enumerate([thing.func, thing.args, thing.keywords])
+        elif isinstance(thing, list | dict | deque):
             members = [*thing.items()] if isinstance(thing, dict) else [*enumerate(thing)]
             self._note(thing, members)
         elif isinstance(thing, Module):
             self._note(vars(thing), vars(thing).items())
+            self._owners.append(type(thing))
+            self._visit(type(thing).__mro__)
             members, depth = thing._members(), _DEPTH
-        elif depth and hasattr(thing, "__dict__") and not isinstance(thing, FunctionType):
-            self._visit(vars(thing), path, depth - 1)
+        elif (mine := _is_users(type(thing)) or type(thing) is SimpleNamespace) or depth:
+            self._visit(type(thing).__mro__)
+            self._visit(getattr(thing, "__dict__", None), path, _DEPTH if mine else depth - 1)
+            for name in getattr(type(thing), "__slots__", ()) if mine else ():
+                self._note_attribute(thing, name, f"{path}.{name}")
         for key, member in members:
             self._visit(member, f"{path}.{key}" if path else str(key), depth)
 
@@ -72,7 +134,10 @@ class Watch:
             for container, key, value in self._items:
                 if container[key] is not value:
                     return True
-        except KeyError:
+            for owner, name, value in self._attributes:
+                if getattr(owner, name) is not value:
+                    return True
+        except (KeyError, AttributeError, ValueError):  # deleted
             return True
         for tensor, tracked in self._tracked:
             if tensor.requires_grad is not tracked:
@@ -87,3 +152,26 @@ class Watch:
 
 def _contents(thing: Any) -> Any:
     return frozenset(thing) if isinstance(thing, set) else thing.tobytes()
+
+
+def _size(thing: Any) -> int:
+    if isinstance(thing, np.ndarray):
+        return thing.size
+    return len(thing) if isinstance(thing, list | tuple | dict | set | deque) else 0
+
+
+def _is_users(thing: Any) -> bool:
+    """Whether a function, class or module is neither Python's nor an installed package's."""
+    name = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
+    package = str(name).partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    installed = package in sys.stdlib_module_names or "-packages" in file
+    return package == "__main__" or not (installed or package == "tinygrad_bp")
+
+
+@lru_cache(1024)
+def _reads(code: CodeType) -> set[tuple[str, str]]:
+    """The instructions with which `code`, or a function inside it, reads something by name."""
+    kinds = "LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"
+    reads = {(x.opname, x.argval) for x in dis.get_instructions(code) if x.opname in kinds}
+    return reads.union(*[_reads(x) for x in code.co_consts if isinstance(x, CodeType)])
