@@ -13,6 +13,7 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
@@ -316,6 +317,27 @@ def test_what_the_step_does_not_read_costs_no_trace(backend):
         cells["epoch"] = epoch
         step(X, T)
     assert len(traces) == 2
+
+
+def test_a_model_may_keep_its_steps_and_optimisers(backend):
+    traces = count()
+    net = Function(lambda net, y: next(traces) * 0 + y)
+    net.optimizers = [optim.Adam(net.parameters()), optim.SGD(net.parameters())]
+    net.steps = [bp.compile(net, nn.mse_loss, opt, backend) for opt in net.optimizers]
+    counts = []
+    for _ in range(4):
+        for step in net.steps:
+            step(X, T)
+        counts.append(next(traces))
+    assert counts == [4, 5, 6, 7]
+
+
+def test_a_trace_at_every_call_is_pointed_out(backend):
+    net, _, step = build(backend, Function(lambda net, y: y))
+    net.history = []
+    with pytest.warns(UserWarning, match="'history' keeps changing"):
+        for _ in range(25):
+            net.history.append(step(X, T))
 
 
 def test_a_tensor_made_in_forward_starts_afresh_each_time(backend):
@@ -660,4 +682,4 @@ def test_threads_may_share_a_frozen_layer(backend):
         steps = [*pool.map(train, range(4))]
     alone = train(0)
     frozen.weight.data *= 2
-    assert [step(X, T) for step in steps] == [alone(X, T)] * 4
+    assert [alone(X, T)] * 4 == [step(X, T) for step in steps]

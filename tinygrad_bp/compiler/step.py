@@ -2,6 +2,7 @@
 
 import math
 import threading
+import warnings
 from collections.abc import Callable, Hashable
 from importlib.util import find_spec
 from typing import Any
@@ -13,16 +14,17 @@ from tinygrad_bp.compiler.batches import Batches, as_batch, as_rows, batch_rows,
 from tinygrad_bp.compiler.runner import Runner, run_epochs
 from tinygrad_bp.compiler.simplify import simplify
 from tinygrad_bp.compiler.trace import map_tensors, trace
-from tinygrad_bp.compiler.watch import Watch
+from tinygrad_bp.compiler.watch import Unwatched, Watch
 from tinygrad_bp.engine import Array, Tensor, mode, ops
 from tinygrad_bp.nn.losses import Loss, is_summed
 from tinygrad_bp.optim import Optimizer
 from tinygrad_bp.rng import Seed, generator
 
 _SHAPES_KEPT = 64
+_PATIENCE = 20  # calls in a row that need a new trace, before the user is told
 
 
-class Step:
+class Step(Unwatched):
     """Forward, backward and update as one program. `bp.compile` makes it."""
 
     def __init__(
@@ -32,13 +34,23 @@ class Step:
         self._lock = threading.RLock()
         self._runners: dict[Hashable, Runner] = {}
         self._latest: Runner | None = None
+        self._changes_in_a_row = 0
         self._forget()
 
     def __call__(self, x: Any, t: Any) -> float:
         """Train on one batch, and return its loss from before the update."""
         with self._lock:
+            change = self._watch.change()
+            self._changes_in_a_row = 0 if change is None else self._changes_in_a_row + 1
+            if self._changes_in_a_row == _PATIENCE:
+                warnings.warn(
+                    f"{change!r} keeps changing, so the step is traced at every call, which is "
+                    "slower than not compiling. Keep a number that changes in a Tensor, and "
+                    "records such as a list of losses outside the model.",
+                    stacklevel=2,
+                )
             # detect_anomaly sees only ops that run on Tensors, so under it each batch is traced.
-            if self._watch.changed() or mode.observers:
+            if change is not None or mode.observers:
                 self._forget()
             x, t = as_batch(x, self._dtype), as_batch(t, self._dtype)
             return self._runner(x, t).step(x, t)
@@ -63,7 +75,7 @@ class Step:
             raise ValueError("goal must be a number or None, not nan.")
         shuffler = generator(rng) if shuffle else None
         with self._lock:
-            if self._watch.changed():
+            if self._watch.change() is not None:
                 self._forget()
             X, T = as_rows(X, T, self._dtype)
             size = batch_rows(batch_size, len(X))

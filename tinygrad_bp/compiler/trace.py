@@ -64,7 +64,8 @@ class Tracer(Observer):
             "The step reads a tensor's numbers, with .data, .item(), an `if`, a boolean index, "
             "Tensor(tensor) or a numpy function that is not an op. Compiled, it would use this "
             "batch's numbers for ever. Use bp.where in place of an `if` or a mask, .detach() in "
-            "place of .data and bp.primitive for other functions, or train without compiling."
+            "place of .data and bp.primitive for other functions, or train without compiling. "
+            "The batch x and its targets t arrive as Tensors, so they need no converting."
         )
 
 

@@ -21,6 +21,10 @@ _PROGRAM_INPUTS = ("_lr", "steps", "_state", "_groups", "_grouped")
 _DEPTH = 2  # how far to follow other packages' objects, which could lead anywhere
 
 
+class Unwatched:
+    """A compiled step. A model may keep one, and its insides change at every call."""
+
+
 class Watch:
     """A snapshot of every attribute of some modules and their optimiser, at any depth.
 
@@ -30,20 +34,16 @@ class Watch:
     def __init__(self, roots: Iterable[Any], optimizer: Optimizer) -> None:
         self.tensors: dict[Tensor, str] = {}  # each with its path
         self._tracked: list[tuple[Tensor, bool]] = []
-        self._sizes: list[tuple[Any, int]] = []
+        self._sizes: list[tuple[Any, int, str]] = []
         self._items: list[tuple[Any, Any, Any]] = []  # a list or a dict, a key, and what was there
         self._attributes: list[tuple[Any, str, Any]] = []  # the same, where there is no dict
-        self._contents: list[tuple[Any, Any]] = []  # of arrays and sets
+        self._contents: list[tuple[Any, Any, str]] = []  # of arrays and sets
         self._functions: list[FunctionType] = []
         self._owners: list[Any] = []  # classes and Python modules
         self._largest = math.inf
-        self._seen: dict[int, Any] = {id(optimizer): optimizer}  # held, so that no id is reused
-        for root in *roots, type(optimizer).__mro__:
+        self._seen: dict[int, Any] = {}  # each thing is held, so that its id stays its own
+        for root in *roots, optimizer:
             self._visit(root)
-        settings = [item for item in vars(optimizer).items() if item[0] not in _PROGRAM_INPUTS]
-        self._note(vars(optimizer), settings)
-        for name, setting in settings:
-            self._visit(setting, name)
 
     def follow_code(self) -> None:
         """Add the globals, closures, methods and class attributes that users' code names."""
@@ -67,15 +67,15 @@ class Watch:
         for kind, name in reads:
             if kind == "LOAD_GLOBAL" and name in space:
                 self._items.append((space, name, space[name]))
-                self._visit(space[name])
+                self._visit(space[name], name)
         for cell in function.__closure__ or ():
             self._note_attribute(cell, "cell_contents")
         self._note_attribute(function, "__code__")  # IPython's autoreload replaces it
         self._visit((function.__defaults__, function.__kwdefaults__))
         return {name for kind, name in reads if kind != "LOAD_GLOBAL"}
 
-    def _note(self, container: Any, items: Iterable[tuple[Any, Any]]) -> None:
-        self._sizes.append((container, len(container)))
+    def _note(self, container: Any, items: Iterable[tuple[Any, Any]], path: str) -> None:
+        self._sizes.append((container, len(container), path))
         self._items += [(container, key, value) for key, value in items]
 
     def _note_attribute(self, owner: Any, name: str, path: str = "") -> None:
@@ -93,10 +93,10 @@ class Watch:
         if isinstance(thing, Tensor):
             self.tensors[thing] = path
             self._tracked.append((thing, thing.requires_grad))
-        elif _size(thing) > self._largest:
+        elif isinstance(thing, Unwatched) or _size(thing) > self._largest:
             pass
         elif isinstance(thing, np.ndarray | set):
-            self._contents.append((thing, _contents(thing)))
+            self._contents.append((thing, _contents(thing), path))
         elif isinstance(thing, MethodType):
             self._visit(thing.__self__, path, depth)
             self._visit(thing.__func__)
@@ -112,9 +112,13 @@ class Watch:
             members = enumerate([thing.func, thing.args, thing.keywords])
         elif isinstance(thing, list | dict | deque):
             members = [*thing.items()] if isinstance(thing, dict) else [*enumerate(thing)]
-            self._note(thing, members)
+            self._note(thing, members, path)
+        elif isinstance(thing, Optimizer):
+            members = [item for item in vars(thing).items() if item[0] not in _PROGRAM_INPUTS]
+            self._note(vars(thing), members, path)
+            self._visit(type(thing).__mro__)
         elif isinstance(thing, Module):
-            self._note(vars(thing), vars(thing).items())
+            self._note(vars(thing), vars(thing).items(), path)
             self._owners.append(type(thing))
             self._visit(type(thing).__mro__)
             members, depth = thing._members(), _DEPTH
@@ -126,28 +130,32 @@ class Watch:
         for key, member in members:
             self._visit(member, f"{path}.{key}" if path else str(key), depth)
 
-    def changed(self) -> bool:
-        for container, size in self._sizes:
+    def change(self) -> str | None:
+        """The name of something that has changed, or None."""
+        for container, size, key in self._sizes:
             if len(container) != size:
-                return True
+                return key
         try:
             for container, key, value in self._items:
                 if container[key] is not value:
-                    return True
-            for owner, name, value in self._attributes:
-                if getattr(owner, name) is not value:
-                    return True
-        except (KeyError, AttributeError, ValueError):  # deleted
-            return True
+                    return str(key)
+            for owner, key, value in self._attributes:
+                if getattr(owner, key) is not value:
+                    return key
+        except (KeyError, AttributeError, ValueError):  # it has been deleted
+            return str(key)
         for tensor, tracked in self._tracked:
             if tensor.requires_grad is not tracked:
-                return True
-        return bool(self._contents) and any(_contents(x) != was for x, was in self._contents)
+                return "requires_grad"
+        for thing, contents, key in self._contents:
+            if _contents(thing) != contents:
+                return key
+        return None
 
     def plain_values(self) -> list[Any]:
         """The numbers and text among the attributes, and the kinds of the other things."""
         plain = [repr(x) if isinstance(x, int | float | str) else type(x) for *_, x in self._items]
-        return plain + [was for _, was in self._contents]
+        return plain + [was for _, was, _ in self._contents]
 
 
 def _contents(thing: Any) -> Any:
