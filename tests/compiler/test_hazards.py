@@ -683,3 +683,23 @@ def test_threads_may_share_a_frozen_layer(backend):
     alone = train(0)
     frozen.weight.data *= 2
     assert [alone(X, T)] * 4 == [step(X, T) for step in steps]
+
+
+@pytest.mark.parametrize("call", [lambda step: step(X, T), lambda step: step.run(X, T, epochs=2)])
+def test_ctrl_c_while_state_is_handed_back_leaves_whole_steps(backend, call):
+    class Interrupting(list):
+        countdown = 0
+
+        def __setitem__(self, i, value):
+            super().__setitem__(i, value)
+            self.countdown -= 1
+            if not self.countdown:
+                raise KeyboardInterrupt
+
+    (net, opt, step), (twin, twin_opt, twin_step) = build(backend), build(backend)
+    opt.steps = Interrupting(opt.steps)
+    opt.steps.countdown = 2
+    with pytest.raises(KeyboardInterrupt):
+        call(step)
+    call(twin_step)
+    assert_same("numpy", everything(net, opt), everything(twin, twin_opt))

@@ -46,10 +46,21 @@ class Binding:
             if state[i]:
                 state[i] = tuple(islice(arrays, len(state[i])))
 
-    def count(self, steps: int) -> None:
+    def count(self, before: list[int], steps: int) -> None:
         counts = self.optimizer.steps
         for i in self.trained:
-            counts[i] += steps
+            counts[i] = before[i] + steps
+
+    def commit(self, values: Sequence[Any], steps: int) -> None:
+        """Write and count. If Ctrl-C comes half way, it is all done again before stopping."""
+        before = self.optimizer.steps.copy()
+        try:
+            self.write(values)
+            self.count(before, steps)
+        except BaseException:
+            self.write(values)
+            self.count(before, steps)
+            raise
 
     def key(self) -> list[list[int]]:
         return [[*map(id, self.written)], self.trained, self.counted, [*map(id, self.fixed)]]

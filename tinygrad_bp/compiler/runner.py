@@ -51,8 +51,7 @@ class Runner:
 
     def step(self, x: Array, t: Array) -> float:
         loss, *state = self.function(x, t, *self.binding.read())
-        self.binding.write(state)
-        self.binding.count(1)
+        self.binding.commit(state, 1)
         return float(loss.item())
 
     def run(self, last: Any, batches: Batches, epochs: int, rng: Shuffler, goal: float) -> Array:
@@ -71,5 +70,4 @@ class Runner:
             return run_epochs(step, batches, epochs, rng, goal)
         finally:
             if steps:
-                self.binding.write(state)
-                self.binding.count(steps)
+                self.binding.commit(state, steps)

@@ -62,10 +62,13 @@ class NativeRunner(Runner):
 
     def _step(self, board: Any) -> float:
         state, accepted = self._state.current(), True
+        before = self.binding.optimizer.steps.copy()
         try:
             accepted = self._code.step(state, self._scratch.address, board)
-        finally:  # Ctrl-C during the call is noticed as soon as it returns
-            self.binding.count(accepted)
+            self.binding.count(before, accepted)
+        except BaseException:  # Ctrl-C, which is noticed only once the call has returned
+            self.binding.count(before, accepted)
+            raise
         if not accepted:
             self._refuse()
         return self._loss.value
@@ -85,7 +88,7 @@ class NativeRunner(Runner):
         data = X.ctypes.data, T.ctypes.data, X.nbytes // rows, T.nbytes // rows
         job = Job(*slots, self._state.current(), None, *data, rows, goal)
         long = epochs * per_epoch * code.cycles > _CYCLES_FOR_HELPERS
-        rounds, status = [np.zeros(0)], PAUSED
+        rounds, status, before = [np.zeros(0)], PAUSED, self.binding.optimizer.steps.copy()
         try:
             with threads.helpers(code.helpers if long else 0) as board:
                 job.board = ctypes.addressof(board)
@@ -94,8 +97,10 @@ class NativeRunner(Runner):
                     status, losses = self._round(job, count, per_epoch, rng)
                     rounds.append(losses)
                     epochs -= count
-        finally:
-            self.binding.count(job.done)
+            self.binding.count(before, job.done)
+        except BaseException:  # Ctrl-C, even in the middle of counting
+            self.binding.count(before, job.done)
+            raise
         if status == REFUSED:
             (last if job.row + batches.size >= rows else self)._refuse()
         return np.concatenate(rounds)
