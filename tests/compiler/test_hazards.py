@@ -364,6 +364,18 @@ def test_state_that_reads_other_state_gets_its_old_value(backend):
     assert_as_eager(backend, lambda *_: None, make)
 
 
+def test_a_loss_that_keeps_state_sees_only_the_real_batches(backend):
+    rows = Tensor(0.0)
+
+    def loss(y, t):
+        nonlocal rows
+        rows += len(t)
+        return nn.mse_loss(y, t.detach())
+
+    build(backend, loss=loss)[2].run(X, T, epochs=2, batch_size=3)
+    assert rows.item() == 16
+
+
 def test_weights_whose_gradients_are_each_other(backend):
     def make():
         net = Function(lambda net, y: y + (net.a * net.b).sum() + (net.a * net.a.T).sum())

@@ -13,7 +13,7 @@ from tinygrad_bp import checks, extras
 from tinygrad_bp.compiler.batches import Batches, as_batch, as_rows, batch_rows, precision
 from tinygrad_bp.compiler.runner import Runner, run_epochs
 from tinygrad_bp.compiler.simplify import simplify
-from tinygrad_bp.compiler.trace import map_tensors, trace
+from tinygrad_bp.compiler.trace import Trace, map_tensors, trace
 from tinygrad_bp.compiler.watch import Unwatched, Watch
 from tinygrad_bp.engine import Array, Tensor, mode, ops
 from tinygrad_bp.nn.losses import Loss, is_summed
@@ -83,7 +83,7 @@ class Step(Unwatched):
             short = self._runner(X[-left:], T[-left:]) if left else None
             full = self._runner(X[:size], T[:size])
             if full.summed is None and size < len(X):
-                full.summed = self._is_summed(full.trace.output, T[:size])
+                full.summed = self._is_summed(full.trace, T[:size])
             batches = Batches(X, T, size, bool(full.summed))
             if mode.observers or (short and not short.can_follow(full)):
                 return run_epochs(self, batches, epochs, shuffler, goal)
@@ -140,18 +140,29 @@ class Step(Unwatched):
                     raise
         return Runner(traced)
 
-    def _is_summed(self, output: Any, t: Array) -> bool:
-        if isinstance(output, Tensor):
-            return is_summed(self._loss, output._value, t)
+    def _is_summed(self, traced: Trace, t: Array) -> bool:
+        single = isinstance(traced.output, Tensor)
 
-        def loss(_: Any, targets: Array) -> Any:  # of the real outputs, repeated like the targets
-            def repeated(y: Tensor) -> Any:
+        def loss(made_up: Tensor, targets: Array) -> Any:
+            def repeated(y: Tensor) -> Any:  # one of several real outputs, as often as the targets
                 copies = len(targets) // len(t)
                 return ops.concatenate([y] * copies) if y.shape[:1] == t.shape[:1] else y
 
-            return self._loss(map_tensors(repeated, output), targets)
+            output = made_up if single else map_tensors(repeated, traced.output)
+            return self._loss(output, Tensor.wrap(targets))
 
-        return is_summed(loss, np.zeros(1, self._dtype), t)
+        before = [(x, x._value, x._lent) for x in traced.binding.written]
+        try:
+            return is_summed(loss, traced.output._value if single else np.zeros(1, self._dtype), t)
+        except Exception as error:
+            error.add_note(
+                "run() tried the loss on a batch of twice the size, to learn whether it is a sum "
+                "or a mean. Let it take any number of rows, or call step(x, t) for each batch."
+            )
+            raise
+        finally:  # the loss may keep state, such as a running total
+            for x, value, lent in before:
+                x._value, x._lent = value, lent
 
     def __reduce__(self) -> Any:
         return compile, (self._model, self._loss, self._optimizer, self._backend)
