@@ -32,12 +32,11 @@ Y = 1 / (1 + np.exp(-(H @ W)))
 output_delta = (T - Y) * (Y * (1 - Y))
 hidden_delta = (output_delta @ W.T) * (H * (1 - H))
 
-np.set_printoptions(formatter={"float": "{:9.2e}".format})
 by_hand = {"hidden": hidden_delta, "output": output_delta}
 for (name, hand), autograd in zip(by_hand.items(), bp.deltas(loss), strict=True):
     print(f"\nδ = −∂E/∂z of the {name} layer, by hand | by autograd")
     for hand_row, autograd_row in zip(hand, autograd, strict=True):
-        print(hand_row, "|", autograd_row)
+        print(*map("{:10.3e}".format, hand_row), " |", *map("{:10.3e}".format, autograd_row))
     print("Equal bit for bit:", np.array_equal(hand, autograd))
 
 picture = bp.draw(loss)
