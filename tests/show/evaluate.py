@@ -98,7 +98,7 @@ def evaluate(text, known):
     return value
 
 
-def symbols(loss, deltas=()):
+def symbols(loss):
     """Every name that a view of `loss` may use, with the gradients that `backward` gives."""
     graph = Snapshot(loss, {})
     for tensor in graph.order:
@@ -107,7 +107,7 @@ def symbols(loss, deltas=()):
     known = {graph.names[x]: graph.value(x) for x in graph.order}
     known |= {x.atom.text: x.value for y in graph.results for x in graph.operands(y) if x.atom}
     known |= {f"∂{graph.names[loss]}/∂{graph.names[x]}": x.grad for x in graph.order}
-    known |= {"δ" + mark: delta for mark, delta in zip("¹²³⁴", deltas, strict=False)}
+    known |= {graph.names.marked("δ", x): -x.z.grad for x in graph.names.layers}
     return known
 
 

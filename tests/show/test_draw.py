@@ -55,7 +55,8 @@ def test_the_labels_of_the_arrows_add_up_to_the_gradients(build):
     for *ends, edge in re.findall(r"(n\d+) -> (n\d+) .*id=(\w+)", picture.dot.source):
         user = edge.partition("e")[0]
         (used,) = set(ends) - {user}
-        if text := " ".join(labels[edge]):
+        assert "_" not in "".join(labels[edge])
+        if text := " ".join(labels[edge]).replace("Σ rows", "Σ_rows"):
             share = evaluate(text.removesuffix(" to each"), known | {"g": known[partial[user]]})
             if text.endswith(" to each"):
                 share = np.full_like(known[partial[used]], share)

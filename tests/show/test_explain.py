@@ -12,6 +12,7 @@ from tests.show.evaluate import equations, evaluate, symbols
 from tests.show.graphs import data, leaf
 from tinygrad_bp import nn
 from tinygrad_bp.engine import topological_sort
+from tinygrad_bp.show.reading.names import Names
 from tinygrad_bp.show.text import printable
 
 
@@ -21,9 +22,9 @@ def leaves(loss):
 
 def check_every_side(loss, by, with_numbers=True):
     """Each side of each equation, read from its text, equals what forward or backward gave."""
-    known = symbols(loss, bp.deltas(loss) if by == "layer" else ())
-    if len([name for name in known if name[0] == "δ"]) == 1:
-        known["δ"] = known["δ¹"]
+    known = symbols(loss)
+    if by == "layer" and Names(loss, {}).layers[0].module:  # then δ¹, δ², ... are bp.deltas
+        known |= {"δ" + mark: x for mark, x in zip("¹²³⁴", bp.deltas(loss), strict=False)}
     root = "L" if "L" in known else "E"
     found = equations(bp.explain(loss, by=by, digits=16, limit=1000, names={}))
     for left, *sides in found:

@@ -7,4 +7,5 @@ Each view is a folder, with its public function in `__init__.py`: `draw`, `expla
 - `formulas`: the ops' rules as mathematics
 - `painting`: pictures, through Graphviz
 - `text` and `findings`: numbers and words
+- `view`: how each of them runs and saves
 """

@@ -1,6 +1,7 @@
 """Numbers and words as they are shown. A number that is not zero is never written as 0."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 from unicodedata import east_asian_width
 
@@ -98,3 +99,11 @@ def clipped(text: str, most: int) -> str:
 def width(text: str) -> int:
     """The columns that `text` takes in a terminal, where a Chinese character takes two."""
     return len(text) + sum(east_asian_width(c) in "WF" for c in text)
+
+
+def listed(items: Iterable[object], last: str = "and", most: int = 6) -> str:
+    """a, b and c."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1} more"]
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

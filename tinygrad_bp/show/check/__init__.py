@@ -7,8 +7,6 @@ that fits, and `sheet` draws the marks.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from tinygrad_bp.engine import Tensor, backpropagate, topological_sort
 from tinygrad_bp.nn.deltas import dense_layers, tracked_loss
 from tinygrad_bp.show.check.answers import Answer, read, share_precision
@@ -16,9 +14,9 @@ from tinygrad_bp.show.check.examiner import Examiner
 from tinygrad_bp.show.check.sheet import sheet
 from tinygrad_bp.show.findings import Finding
 from tinygrad_bp.show.painting.picture import Picture
-from tinygrad_bp.show.reading.layers import find_layers
-from tinygrad_bp.show.reading.names import Names
-from tinygrad_bp.show.text import counted, superscript
+from tinygrad_bp.show.reading.names import Names, Variables
+from tinygrad_bp.show.text import counted
+from tinygrad_bp.show.view import view
 
 
 class Marking(Picture):
@@ -53,11 +51,19 @@ class Marking(Picture):
         return "\n".join([self._headline(), *rows, *map(str, self.findings)])
 
 
-def check(loss: Tensor, gradients: Mapping[Any, Any] | None = None, deltas: Any = None) -> Marking:
+@view
+def check(
+    loss: Tensor,
+    gradients: Mapping[Any, Any] | None = None,
+    deltas: Any = None,
+    *,
+    names: Variables | None = None,
+) -> Marking:
     """Mark gradients and δs worked out by hand, and name the mistake in the first wrong one.
 
     `gradients` maps tensors to ∂E/∂tensor. `deltas` lists δ = −∂E/∂z, input side first, as
     `bp.deltas` does. Round as you like, and put None for a δ or a number that you have not done.
+    `names` is as in `draw`.
 
     Each of `.findings` has a `.kind`: "sign", "transposed", "scale", "missing-derivative",
     "wrong-derivative", "updated-early", "shape" or, for any other slip, "wrong".
@@ -74,18 +80,18 @@ def check(loss: Tensor, gradients: Mapping[Any, Any] | None = None, deltas: Any 
             "gradients is a dict from tensors to your numbers, such as {w: [0.1, -0.2]}. "
             "To hand in δs, write deltas=[...]."
         )
-    order, names = topological_sort(tracked_loss(loss)), Names(loss)
-    handed_in = [*_deltas(order, deltas), *_gradients(order, gradients or {}, names)]
+    named = Names(tracked_loss(loss), names)
+    order = topological_sort(loss)
+    handed_in = [*_deltas(loss, deltas, named), *_gradients(order, gradients or {}, named)]
     if not handed_in:
         raise ValueError(
             "There is nothing to check. Give {tensor: gradient}, deltas=[...] or both."
         )
-    with np.errstate(all="ignore"):
-        truth = backpropagate(loss, order=order)
-        answers = [read(name, x, sign, data, truth[x]) for name, x, sign, data in handed_in]
-        share_precision(answers)
-        examiner = Examiner(order, answers, names)
-        return Marking(examiner.marks, examiner.findings)
+    truth = backpropagate(loss, order=order)
+    answers = [read(name, x, sign, data, truth[x]) for name, x, sign, data in handed_in]
+    share_precision(answers)
+    examiner = Examiner(order, answers, named)
+    return Marking(examiner.marks, examiner.findings)
 
 
 _HandedIn = Iterator[tuple[str, Tensor, int, Any]]
@@ -108,16 +114,22 @@ def _gradients(order: list[Tensor], gradients: Mapping[Any, Any], names: Names) 
             yield f"∂E/∂{names[tensor]}", tensor, 1, data
 
 
-def _deltas(order: list[Tensor], deltas: Any) -> _HandedIn:
+def _deltas(loss: Tensor, deltas: Any, names: Names) -> _HandedIn:
     if deltas is None:
         return
-    zs = [x.z for x in dense_layers(order[-1])] or [x.z for x in find_layers(order)]
-    is_list = isinstance(deltas, list | tuple) and len(deltas) == len(zs)
-    if not is_list and (len(zs) > 1 or isinstance(deltas, Mapping)):
+    count = len(deltas) if isinstance(deltas, list | tuple) else 0
+    # The z of each δ in `bp.deltas`, unless there is none, or the list has one for every layer.
+    zs = [layer.z for layer in dense_layers(loss)]
+    if not zs or len(zs) != count == len(names.layers):
+        zs = [layer.z for layer in names.layers]
+    if count != len(zs) and (len(zs) > 1 or isinstance(deltas, Mapping)):
         raise ValueError(
             f"This loss has {counted(len(zs), 'layer')}, so deltas is a list of {len(zs)}, input "
             "side first. Put None for a δ that you have not worked out."
         )
-    for index, (z, data) in enumerate(zip(zs, deltas if is_list else [deltas], strict=True), 1):
+    layer_of = {tensor: layer for layer in names.layers for tensor in layer.members}
+    for z, data in zip(zs, deltas if count == len(zs) else [deltas], strict=True):
+        layer = layer_of.get(z)
+        name = names.fresh(names.marked("δ", layer) if layer else "δ")
         if data is not None:
-            yield "δ" + superscript(index) * (len(zs) > 1), z, -1, data
+            yield name, z, -1, data

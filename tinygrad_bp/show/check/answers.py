@@ -72,12 +72,13 @@ class Answer:
         top = size[np.isfinite(size)].max(initial=0)
         noise = top * (1e-5 if self.tensor.dtype == np.float32 else 1e-11)
         error = abs(given - expected) - noise
+        same = (given == expected) | (np.isnan(given) & np.isnan(expected))
         cut_off = (abs(given) <= size) & (error < unit) & (self.digits > 1)  # 0.0052 for 0.00527
-        rounded = (error <= self._arranged(self._own_unit) / 2) | cut_off | (given == expected)
+        rounded = (error <= self._arranged(self._own_unit) / 2) | cut_off | same
         drift = DRIFT * np.maximum(size, 0.3 * top) + unit * (1.5 if self.digits > 1 else 0.75)
         near = error <= np.maximum(drift, np.minimum(self.spread, np.maximum(top / 5, 1.5 * unit)))
         if np.allclose(expected, np.round(expected / unit) * unit, 1e-14, 0) and self.digits < 7:
-            near = rounded = (error <= 0) | (given == expected)  # there was nothing to round
+            near = rounded = (error <= 0) | same  # there was nothing to round
         return np.where(rounded | ~self.known, Fit.ROUNDED, np.where(near, Fit.NEAR, Fit.OFF))
 
     def fit(self, expected: Array) -> Fit:

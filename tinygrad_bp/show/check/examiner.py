@@ -103,6 +103,9 @@ class Examiner:
                 return story
         if is_doubtful and answer.digits < 2:
             return None
+        negated = _Story((_SIGN,), self._truth, -1)
+        if negated.fit(answer) is Fit.ROUNDED:  # no story is simpler, so spare the search
+            return negated
         only_slips = is_doubtful and (answer.digits < 4 or _is_within_spread(answer, times=2))
         candidates = self._candidates(answer, only_slips)
         stories = [story for story in candidates if story.fit(answer) <= enough]

@@ -16,8 +16,9 @@ import numpy as np
 from tinygrad_bp.engine import Array, Node, Tensor, ops
 from tinygrad_bp.engine.ops.broadcasting import unbroadcast
 from tinygrad_bp.show.check.answers import Answer, Fit
-from tinygrad_bp.show.reading.layers import Activation, find_layers
-from tinygrad_bp.show.reading.names import Names, node_of
+from tinygrad_bp.show.reading.graph import node_of
+from tinygrad_bp.show.reading.layers import Activation
+from tinygrad_bp.show.reading.names import Names
 from tinygrad_bp.show.reading.shadow import Altered, Changes, Shadow
 from tinygrad_bp.show.text import number, printable
 
@@ -89,7 +90,7 @@ class Impersonator:
 
     def __init__(self, order: list[Tensor], answers: list[Answer], names: Names) -> None:
         self.order, self.answers, self.names = order, answers, names
-        self.layers, self.shadow = find_layers(order), Shadow(order)
+        self.layers, self.shadow = names.layers, Shadow(order)
         self.place = {tensor: index for index, tensor in enumerate(order)}
         # Each guess costs backward passes, so on a large graph there are fewer.
         self.most_sites = min(4000 // len(order), 40)

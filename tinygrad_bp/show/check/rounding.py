@@ -23,7 +23,7 @@ def rounding_spreads(order: list[Tensor], answers: list[Answer]) -> dict[Answer,
     answers = [answer for answer in answers if answer.digits <= MOST_DIGITS]
     if not answers or len(order) > MOST_TENSORS or sum(x.size for x in order) > MOST_NUMBERS:
         return {}
-    digits = max(3, *(answer.digits for answer in answers))
+    digits = max(2, *(answer.digits for answer in answers))
     decimal = min(0.01, *(answer.last_place for answer in answers))
     shadow, rng = Shadow(order), np.random.default_rng(0)
     leaves = {

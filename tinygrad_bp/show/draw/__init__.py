@@ -14,8 +14,10 @@ from tinygrad_bp.show.painting.picture import Picture
 from tinygrad_bp.show.reading.names import Variables
 from tinygrad_bp.show.reading.snapshot import Snapshot
 from tinygrad_bp.show.text import counted
+from tinygrad_bp.show.view import view
 
 
+@view
 def draw(
     loss: Tensor, *, depth: int | None = None, expand: Any = (), names: Variables | None = None
 ) -> Picture:

@@ -8,7 +8,7 @@ from typing import Any
 import graphviz
 
 from tinygrad_bp.show.draw.arrays import small, table
-from tinygrad_bp.show.draw.faces import Faces, module_title
+from tinygrad_bp.show.draw.faces import Faces, lowered, module_title
 from tinygrad_bp.show.draw.plan import Card, Link
 from tinygrad_bp.show.painting.colours import (
     DATA,
@@ -65,7 +65,7 @@ def _arrow(dot: graphviz.Digraph, link: Link, faces: Faces) -> None:
         style |= {"color": GRADIENT, "fontcolor": GRADIENT, "penwidth": str(width)}
         style["dir"] = "both" if faces.is_replay else "back"
     if side == "left":
-        lines = "<br/>".join(map(escape, textwrap.wrap(text, 30) or [" "]))
+        lines = "<br/>".join(map(lowered, textwrap.wrap(text, 30) or [" "]))
         style["label"] = "<" + table([f"<td> {lines} </td>"], 'cellpadding="4"') + ">"
         dot.edge(*ends, **style)
         return
@@ -81,7 +81,7 @@ def _arrow(dot: graphviz.Digraph, link: Link, faces: Faces) -> None:
         style["class"] = "reversed"
     if text:  # dot would put a `label` across this arrow, so say where it goes, in points
         across, along = 3.4 * len(text) + 9, 20
-        style["taillabel"] = f"<{escape(text)}>"
+        style["taillabel"] = f"<{lowered(text)}>"
         style["labeldistance"] = f"{math.hypot(across, along) / 10:.2f}"
         crowded = len(faces.graph.uses[link.target.thing]) > 1  # other arrows come in on the right
         turn = -1 if bool(link.target.boxes) != crowded else 1
@@ -108,7 +108,10 @@ def _legend(faces: Faces) -> str:
         keys += [key(f"gradient of {root}", faces.scale.colour(10.0 ** (faces.scale.high - 1)))]
         keys += [key("after the update", UPDATED) * bool(faces.updated), gap]
         keys += ["<td>shade and arrow width: rms gradient</td>", faces.scale.legend()]
-        notes.append("An orange arrow turns g, the gradient at its tail, into a share at its head.")
+        if plan.units:
+            notes.append(
+                "An orange arrow turns g, the gradient at its tail, into a share at its head."
+            )
     else:
         notes.append(f"No gradients are shown, because {root} is not one number.")
     if faces.largest_map:
@@ -119,7 +122,7 @@ def _legend(faces: Faces) -> str:
         notes.append(f"{hidden:,} of {total} are folded: open them with depth= or expand=.")
     rows = [
         table(["".join(keys)], 'cellpadding="3" align="center"'),
-        small("  ".join(notes), MUTED),
+        small("  ".join(notes) or " ", MUTED),
     ]
     legend = table((f"<td>{row}</td>" for row in ["", *rows]), 'cellpadding="3"')
     return f'<<font point-size="11">{legend}</font>>'

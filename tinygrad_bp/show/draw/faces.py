@@ -1,5 +1,6 @@
 """What is written on a card, and on an arrow."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +29,8 @@ from tinygrad_bp.show.painting.colours import (
     GradientScale,
 )
 from tinygrad_bp.show.painting.picture import escape
-from tinygrad_bp.show.reading.names import Names, node_of
+from tinygrad_bp.show.reading.graph import node_of
+from tinygrad_bp.show.reading.names import Names
 from tinygrad_bp.show.text import clipped, counted, number, rms, shape_text
 
 LONGEST_TITLE, LONGEST_LABEL = 44, 24
@@ -56,8 +58,15 @@ def _kind(unit: Unit) -> str:
     return "loop" if unit.module is None else type(unit.module).__name__
 
 
+def lowered(text: str) -> str:
+    """`text` for a label, with the axes of a sum as a subscript."""
+    return re.sub(
+        r"Σ_(rows|columns|axis[\d,]+)", r'Σ<font point-size="9"><sub>\1</sub></font>', escape(text)
+    )
+
+
 def _cut(text: str) -> str:
-    return escape(clipped(text, LONGEST_TITLE))
+    return lowered(clipped(text, LONGEST_TITLE))
 
 
 class Faces:
@@ -74,7 +83,14 @@ class Faces:
         ]
         tracked = [x for x in tensors if isinstance(x, Tensor) and x in self.graph.gradients]
         self.size = {tensor: rms(self.graph.gradients[tensor]) for tensor in tracked}
-        self.scale = GradientScale(self.size.values())
+        self.scale = GradientScale(size for x, size in self.size.items() if not self._is_noise(x))
+
+    def _is_noise(self, tensor: Tensor) -> bool:
+        """Whether a gradient is just rounding error, as that of a bias before a BatchNorm is."""
+        if tensor.node or tensor is self.graph.root:
+            return False
+        arriving = rms(self.graph.gradients[self.graph.uses[tensor][0].user])
+        return bool(self.size[tensor] < 100 * np.finfo(tensor.dtype).eps * arriving)
 
     def _arrays(self, card: Card) -> dict[str, Any]:
         arrays = {"value": card.value}

@@ -11,8 +11,7 @@ from tinygrad_bp import checks
 from tinygrad_bp.engine import Tensor
 from tinygrad_bp.nn.module import Module
 from tinygrad_bp.show.draw.repeats import FEWEST_TIMES, runs
-from tinygrad_bp.show.reading.names import calls, node_of
-from tinygrad_bp.show.reading.order import loop_order
+from tinygrad_bp.show.reading.graph import calls, loop_order, node_of
 from tinygrad_bp.show.reading.snapshot import Snapshot
 
 # Counts of cards, not counting those of leaves.
@@ -67,6 +66,8 @@ def _wanted(
     graph: Snapshot, chain: dict[Tensor, list[Any]], expand: Any, fault: Any
 ) -> tuple[set[int], set[Tensor]]:
     """The module calls to open, and the results to keep out of any repeat."""
+    if fault is None and isinstance(expand, list | tuple) and not expand:
+        return set(), set()
     modules = {id(call[0]): call[0] for around in chain.values() for call in around}
     known: dict[Any, list[Any]] = defaultdict(list)
     for module in modules.values():

@@ -9,15 +9,19 @@ import numpy as np
 
 from tinygrad_bp import checks
 from tinygrad_bp.engine import Tensor
-from tinygrad_bp.nn.deltas import DenseLayer, dense_layers, tracked_loss
+from tinygrad_bp.nn.deltas import tracked_loss
 from tinygrad_bp.show.explain.chapters import by_layer, by_op
 from tinygrad_bp.show.explain.derivation import Derivation
 from tinygrad_bp.show.explain.document import Explanation
 from tinygrad_bp.show.explain.paths import Index, by_path
+from tinygrad_bp.show.reading.graph import node_of
+from tinygrad_bp.show.reading.layers import Layer
 from tinygrad_bp.show.reading.names import Variables
 from tinygrad_bp.show.reading.snapshot import Snapshot
+from tinygrad_bp.show.view import view
 
 
+@view
 def explain(
     loss: Tensor,
     weight: Tensor | None = None,
@@ -53,7 +57,7 @@ def explain(
         assert weight is not None
         return Explanation(by_path(graph, weight, place, digits, limit))
 
-    layers = dense_layers(loss)
+    layers = [layer for layer in graph.names.layers if layer.is_dense]
     if by == "layer" and not layers:
         raise ValueError('This graph has no Linear layer and no `x @ weight`: use by="op".')
     if by == "layer" or (by == "auto" and _is_bp_network(graph, layers)):
@@ -61,12 +65,14 @@ def explain(
     return Explanation(by_op(Derivation(graph, digits), limit))
 
 
-def _is_bp_network(graph: Snapshot, layers: list[DenseLayer]) -> bool:
+def _is_bp_network(graph: Snapshot, layers: list[Layer]) -> bool:
     """Whether the layers follow one another, each with its own weights, and hold all there are."""
-    own = {id(x) for layer in layers for x in (layer.weight, layer.bias, layer.input)}
+    inputs = [node_of(product).inputs[1 - at] for x in layers for product, at in x.products]
+    own = {*map(id, inputs), *(id(weight) for layer in layers for weight in layer.weights)}
     return (
-        0 < len(layers) == len({layer.weight for layer in layers})
-        and all(getattr(layer.input, "node", None) for layer in layers[1:])
+        0 < len(layers) == len(inputs)
+        and all(layer.step is None for layer in layers)
+        and all(getattr(x, "node", None) for x in inputs[1:])
         and all(tensor.node or id(tensor) in own for tensor in graph.order)
     )
 
@@ -77,6 +83,8 @@ def _place(graph: Snapshot, weight: Any, index: Any) -> Index:
             "The weight to explain must be a tracked tensor that the loss was computed from. Pass "
             "the whole tensor and then the index: explain(loss, w, (0, 1)), not w[0, 1]."
         )
+    if not weight.size:
+        raise ValueError(f"{graph.names[weight]} is empty, so it has no number to explain.")
     if weight.size == 1 and (index is None or np.size(index) == 0):
         return (0,) * weight.ndim
     place = np.atleast_1d(index)

@@ -9,12 +9,17 @@ from tinygrad_bp.show.formulas import atoms
 from tinygrad_bp.show.formulas.atoms import SPACE, Atom
 from tinygrad_bp.show.formulas.terms import Term
 from tinygrad_bp.show.formulas.writing import factor
-from tinygrad_bp.show.reading.names import node_of
+from tinygrad_bp.show.reading.graph import node_of
 from tinygrad_bp.show.text import counted
 
 
 def by_op(working: Derivation, limit: int) -> list[Block]:
     root = working.names[working.graph.root]
+    if not working.graph.results:
+        return [
+            f"No op made {root}, so it is the only tensor here.",
+            working.gradient_equation(working.graph.root),
+        ]
     return [
         *_forward(working, limit),
         Heading("Backward"),
@@ -65,10 +70,11 @@ def _forward(working: Derivation, limit: int) -> list[Block]:
     paths = {working.names[x]: path for x in inputs.values() if (path := working.names.path(x))}
     key = [f"{name} is {path}" for name, path in paths.items() if name != path]
     notes = []
+    axes = {layer.unit_axis for layer in working.names.layers if layer.is_dense}
+    if len(axes) == 1:
+        notes.append(f"A sample is a {'row' if axes == {-1} else 'column'}.")
     if any(x.ndim for x in working.graph.order):
-        notes.append(
-            "A sample is a row. @ is the matrix product, and ⊙ multiplies element by element."
-        )
+        notes.append("@ is the matrix product, and ⊙ multiplies element by element.")
     if key:
         notes.append(", ".join(key[:6]) + (", and so on." if len(key) > 6 else "."))
     equations = (x if isinstance(x, str) else working.value_equation(x) for x in steps)
@@ -87,15 +93,16 @@ def _backward_order(working: Derivation) -> list[Tensor]:
 
 
 def _backward(working: Derivation, limit: int) -> list[Block]:
-    layers = {z: i for i, z in enumerate(working.deltas, 1)}
+    layers = working.layers
     blocks: list[Block] = []
     for tensor in _abridged(_backward_order(working), limit, "gradient"):
         if isinstance(tensor, str):
             blocks.append(tensor)
             continue
         if tensor in layers and len(layers) > 1:
-            role = "the output layer" if layers[tensor] == len(layers) else "hidden"
-            blocks.append(Heading(f"Layer {layers[tensor]} ({role})"))
+            layer = layers[tensor]
+            role = "hidden" if layer.next else "the output layer"
+            blocks.append(Heading(f"{layer.label.capitalize()} ({role})"))
         uses = working.graph.uses[tensor]
         if len(uses) > 1:
             blocks.append(fan_out_note(working.names[tensor], len(uses)))

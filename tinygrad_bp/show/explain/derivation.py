@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tinygrad_bp.engine import Tensor
-from tinygrad_bp.nn.deltas import DenseLayer
 from tinygrad_bp.show.explain.document import Equation
 from tinygrad_bp.show.formulas import atoms, terms
 from tinygrad_bp.show.formulas.atoms import DOTS, Atom, Row
 from tinygrad_bp.show.formulas.terms import Term
 from tinygrad_bp.show.formulas.writing import substituted, written
-from tinygrad_bp.show.reading.names import node_of
+from tinygrad_bp.show.reading.graph import node_of
+from tinygrad_bp.show.reading.layers import Layer
 from tinygrad_bp.show.reading.snapshot import Snapshot, Use
-from tinygrad_bp.show.text import superscript
 
 MOST_SHARES = 5  # in a sum that is written out
 MOST_OPS = 6  # in one equation of a layer
@@ -26,10 +25,10 @@ class Derivation:
     Any other is written out in the equations that need it.
     """
 
-    def __init__(self, graph: Snapshot, digits: int, layers: Sequence[DenseLayer] = ()) -> None:
+    def __init__(self, graph: Snapshot, digits: int, layers: Sequence[Layer] = ()) -> None:
         self.graph, self.names, self.digits = graph, graph.names, digits
-        marks = [superscript(i) * (len(layers) > 1) for i in range(1, len(layers) + 1)]
-        self.deltas = {x.z: self.names.fresh("δ" + m) for x, m in zip(layers, marks, strict=True)}
+        self.layers = {layer.z: layer for layer in layers}
+        self.deltas = {x.z: self.names.fresh(self.names.marked("δ", x)) for x in layers}
         self.valued = self.derived = set(graph.order)
         if layers:
             self.valued, self.derived = self._valued(), self._derived()

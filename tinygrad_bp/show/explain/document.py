@@ -11,6 +11,7 @@ from tinygrad_bp.show.formulas.atoms import Row, spaced
 from tinygrad_bp.show.formulas.latex import as_latex, prose
 from tinygrad_bp.show.formulas.text import as_lines, as_text
 from tinygrad_bp.show.text import width
+from tinygrad_bp.show.view import form_of
 
 COLUMNS = 80
 
@@ -84,15 +85,13 @@ class Explanation:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a whole .tex document, an .html page or a .txt file."""
-        match Path(path).suffix.lower():
-            case ".tex":
+        match form_of(path, "tex", "html", "txt"):
+            case "tex":
                 text = f"{_PREAMBLE}\\begin{{document}}\n{self.latex}\\end{{document}}\n"
-            case ".html":
+            case "html":
                 text = f'<!doctype html><meta charset="utf-8">{_PAGE}{self._repr_html_()}'
-            case ".txt":
-                text = f"{self}\n"
             case _:
-                raise ValueError(f"Cannot save {str(path)!r}: end the name in .tex, .html or .txt.")
+                text = f"{self}\n"
         Path(path).write_text(text, encoding="utf-8")
 
 

@@ -13,7 +13,7 @@ from tinygrad_bp.show.explain.document import Block, Equation, Heading
 from tinygrad_bp.show.formulas import atoms
 from tinygrad_bp.show.formulas.atoms import DOTS, Row, joined, spaced
 from tinygrad_bp.show.formulas.writing import written
-from tinygrad_bp.show.reading.names import node_of
+from tinygrad_bp.show.reading.graph import node_of
 from tinygrad_bp.show.reading.snapshot import Snapshot, Use
 from tinygrad_bp.show.text import counted, number
 
@@ -54,7 +54,6 @@ def influence(use: Use, place: Index) -> Array:
     return result
 
 
-@np.errstate(all="ignore")
 def paths(graph: Snapshot, start: Stop, most: int) -> tuple[list[list[Stop]], float | None]:
     """Up to `most` paths, each from the loss back to `start`, and the sum over all the others."""
     found: list[list[Stop]] = []

@@ -7,13 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tinygrad_bp.engine import Tensor
+from tinygrad_bp.nn.deltas import tracked_loss
 from tinygrad_bp.show.flow.chart import NetworkFlow, chart, table
 from tinygrad_bp.show.flow.diagnosis import diagnose
 from tinygrad_bp.show.flow.recorder import FlowRecorder
 from tinygrad_bp.show.flow.sizes import Measurement
 from tinygrad_bp.show.painting.picture import Picture
-from tinygrad_bp.show.reading.names import Names
+from tinygrad_bp.show.reading.names import Names, Variables
 from tinygrad_bp.show.text import printable
+from tinygrad_bp.show.view import view
 
 __all__ = ["FlowRecorder", "GradientFlow", "gradient_flow"]
 
@@ -44,11 +46,15 @@ class GradientFlow(Picture):
         return "\n\n".join(map(table, self._networks.values()))
 
 
-def gradient_flow(loss: Tensor | Mapping[Any, Tensor] | Sequence[Tensor]) -> GradientFlow:
+@view
+def gradient_flow(
+    loss: Tensor | Mapping[Any, Tensor] | Sequence[Tensor], *, names: Variables | None = None
+) -> GradientFlow:
     """Measure δ at each layer, say why it shrinks or grows, and find what will hinder training.
 
     A dict or list of losses puts several networks on one scale. Each of `.findings` has a `.kind`:
-    "vanishing", "exploding", "saturated", "dead", "non-finite" or "no-gradient".
+    "vanishing", "exploding", "saturated", "dead", "non-finite" or "no-gradient". `names` is as in
+    `draw`.
 
     >>> x, t = np.eye(8), np.ones((8, 1))
     >>> deep = nn.BPNetwork([8] * 12 + [1], "sigmoid", rng=0)
@@ -70,7 +76,7 @@ def gradient_flow(loss: Tensor | Mapping[Any, Tensor] | Sequence[Tensor]) -> Gra
 
     networks = {}
     for name, (title, root) in titled.items():
-        measured = Measurement(root)
-        names = Names(root)
-        networks[name] = NetworkFlow.of(title, measured, names, diagnose(measured, names))
+        named = Names(tracked_loss(root), names)
+        measured = Measurement(root, named.layers)
+        networks[name] = NetworkFlow.of(title, measured, named, diagnose(measured, named))
     return GradientFlow(networks)

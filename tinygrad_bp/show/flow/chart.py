@@ -86,6 +86,8 @@ class NetworkFlow:
 
 
 def _what(layer: Layer, names: Names) -> str:
+    if len(layer.grid) > 1 or (layer.grid and not layer.z.ndim):
+        return counted(len(layer.grid), "neuron")
     if isinstance(layer.module, nn.Linear):
         return layer.module.extra_repr()
     if layer.module is not None:

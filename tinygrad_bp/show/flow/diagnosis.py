@@ -14,11 +14,12 @@ import numpy as np
 from tinygrad_bp.engine import Array, Tensor
 from tinygrad_bp.show.findings import Finding
 from tinygrad_bp.show.flow.sizes import Measurement, length
-from tinygrad_bp.show.reading.layers import Layer, spine
-from tinygrad_bp.show.reading.names import Names, calls, node_of
+from tinygrad_bp.show.reading.graph import calls, node_of
+from tinygrad_bp.show.reading.layers import Activation, Layer, spine
+from tinygrad_bp.show.reading.names import Names
 from tinygrad_bp.show.reading.shadow import redone
 from tinygrad_bp.show.reading.snapshot import Snapshot
-from tinygrad_bp.show.text import counted, number, printable
+from tinygrad_bp.show.text import as_matrix, counted, listed, number, printable
 
 FLAT, OFF = 0.02, 1e-3  # slopes below which a unit is saturated, or switched off
 
@@ -26,27 +27,19 @@ FLAT, OFF = 0.02, 1e-3  # slopes below which a unit is saturated, or switched of
 def diagnose(measured: Measurement, names: Names) -> list[Finding]:
     """The findings, causes before their effects."""
     doctor = _Doctor(measured, names)
-    with np.errstate(all="ignore"):
-        if broken := [*doctor.non_finite()]:
-            return [*broken, *doctor.exploding()]
-        faded = [*doctor.vanishing()]
-        stuck = [*doctor.dead(), *doctor.saturated(has_faded=bool(faded))]
-        unreached = [*doctor.left_out(), *([] if stuck else doctor.zero_gradient())]
-        return [*stuck, *faded, *doctor.exploding(), *unreached]
-
-
-def _listed(items: Iterable[object], most: int = 6) -> str:
-    words = [str(item) for item in items]
-    if len(words) > most:
-        words[most - 1 :] = [f"{len(words) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    if broken := [*doctor.non_finite()]:
+        return [*broken, *doctor.exploding()]
+    faded = [*doctor.vanishing()]
+    stuck = [*doctor.dead(), *doctor.saturated(has_faded=bool(faded))]
+    unreached = [*doctor.left_out(), *([] if stuck else doctor.zero_gradient())]
+    return [*stuck, *faded, *doctor.exploding(), *unreached]
 
 
 def _layers(numbers: Iterable[int]) -> str:
     first, *others = found = sorted(set(numbers))
     if len(others) > 1 and others[-1] - first == len(others):
         return f"layers {first} to {others[-1]}"
-    return f"layer{'s' if others else ''} {_listed(found)}"
+    return f"layer{'s' if others else ''} {listed(found)}"
 
 
 class _Doctor:
@@ -128,19 +121,18 @@ class _Doctor:
     @cached_property
     def _units(self) -> list[tuple[Layer, str, Array, Array]]:
         """Each activation's z and |f′|, with a column per unit. Steps in time are more rows."""
-        pooled: dict[tuple[int, int, str, int], list[tuple[Layer, Array, Array]]] = defaultdict(
-            list
-        )
+        pooled: dict[tuple[int, int, str, int], list[tuple[Layer, Array]]] = defaultdict(list)
         for layer in self.measured.layers:
-            for index, f in enumerate([layer.activation, *layer.later_activations]):
-                if f and f.name != "softmax" and node_of(f.output).result.size:
-                    z, slopes = (_by_unit(x, layer) for x in (f.input, abs(f.slopes())))
-                    key = layer.number, index, f.name, z.shape[1]
-                    pooled[key].append((layer, z, slopes))
-        return [
-            (uses[0][0], key[2], np.vstack([u[1] for u in uses]), np.vstack([u[2] for u in uses]))
-            for key, uses in pooled.items()
-        ]
+            for neurons in zip(*layer.grid or [[layer]], strict=True):
+                chains = ([x.activation, *x.later_activations] for x in neurons)
+                for index, (f, *others) in enumerate(zip(*chains, strict=False)):
+                    if f and f.name != "softmax" and node_of(f.output).result.size:
+                        both = np.dstack([_z_and_slopes(x, layer) for x in (f, *others) if x])
+                        pooled[layer.number, index, f.name, both.shape[2]].append((layer, both))
+        stacked = (
+            (key, uses[0][0], np.hstack([x for _, x in uses])) for key, uses in pooled.items()
+        )
+        return [(layer, key[2], both[0], both[1]) for key, layer, both in stacked]
 
     def dead(self) -> Iterator[Finding]:
         found = []
@@ -189,14 +181,15 @@ class _Doctor:
             by_chance = 0.35 / math.sqrt(flat.shape[1])  # the fewer the units, the more
             return bool(flat.mean() >= 0.4 + by_chance)
         # A right answer ought to be saturated, and cross-entropy undoes the f′ of a wrong one.
-        pull = abs(self.measured.gradients[layer.z]).sum()
+        pull = sum(abs(self.measured.gradients[x.z]).sum() for x in layer.parts)
         factor = self.flows[layer].slope_factor
         is_flat = flat.any() and factor is not None and factor < FLAT
         return bool(is_flat and pull < 0.1 * self.measured.error)
 
     @cached_property
     def _has_error(self) -> bool:
-        return any(np.any(self.measured.gradients[layer.output]) for layer in self.outputs)
+        parts = (part for layer in self.outputs for part in layer.parts)
+        return any(np.any(self.measured.gradients[part.output]) for part in parts)
 
     @cached_property
     def _has_learned(self) -> bool:
@@ -205,11 +198,14 @@ class _Doctor:
         for layer in self.outputs:
             if layer.z.node is None:
                 return False
-            z = layer.z.node.result
-            rows = tuple(set(range(z.ndim)) - {layer.unit_axis % max(z.ndim, 1)})
-            zeros[layer.z] = np.zeros_like(z)
-            varied = z.ndim and z.size > z.shape[layer.unit_axis]
-            means[layer.z] = zeros[layer.z] + (z.mean(rows, keepdims=True) if varied else 0)
+            for uses in layer.grid or [[layer]]:
+                zs = [node_of(use.z).result for use in uses]
+                rows = np.vstack([_by_unit(z, layer) for z in zs])
+                mean = rows.mean(0) if len(rows) > 1 else 0 * rows.sum(0)
+                for use, z in zip(uses, zs, strict=True):
+                    after = (1,) * (z.ndim - 1 - layer.unit_axis % z.ndim) if z.ndim > 1 else ()
+                    zeros[use.z] = np.zeros_like(z)
+                    means[use.z] = zeros[use.z] + mean.reshape((-1, *after) if z.ndim else ())
         return 0 <= self.measured.error <= 0.6 * min(self._loss_with(zeros), self._loss_with(means))
 
     def _loss_with(self, results: dict[Tensor, Array]) -> float:
@@ -227,7 +223,7 @@ class _Doctor:
             if parameter.requires_grad and parameter not in self.measured.gradients
         ]
         if missing:
-            where = _listed(missing)
+            where = listed(missing)
             remedy = (
                 "Look for a layer that forward() skips, or a .detach(), .data or no_grad() on the "
                 "way. If it is meant, freeze with requires_grad = False."
@@ -240,7 +236,7 @@ class _Doctor:
         weights = dict.fromkeys(layer.weights[0] for layer in self.measured.layers)
         idle = [self.names[w] for w in weights if w in gradients and not length(gradients[w])]
         if idle and self._has_error:
-            where = _listed(idle)
+            where = listed(idle)
             remedy = (
                 "Look for weights that start at zero, inputs that are all zero, or a step such as "
                 "a comparison or rounding, whose slope is zero."
@@ -249,9 +245,14 @@ class _Doctor:
 
 
 def _by_unit(array: Array, layer: Layer) -> Array:
+    """A column per unit, and a row per sample or place."""
     if array.ndim >= 2:
         array = np.moveaxis(array, layer.unit_axis, -1)
-    return array.reshape(-1, array.shape[-1] if array.ndim else 1)
+    return as_matrix(array)
+
+
+def _z_and_slopes(f: Activation, layer: Layer) -> Array:
+    return np.array([_by_unit(f.input, layer), _by_unit(abs(f.slopes()), layer)])
 
 
 def _saturates(name: str, z: Array, slopes: Array) -> bool:

@@ -51,8 +51,8 @@ class FlowRecorder:
         self._model, self._x, self._t, self._loss = model, x, t, loss
         self._thins = every is None
         self._every = 1 if every is None else checks.count("every", every)
-        self._calls = 0
-        self._records: list[tuple[int, float, list[float], list[float]]] = []
+        self._calls, self._first = 0, 1
+        self._records: list[tuple[int, float, list[float], Array]] = []
 
     def __call__(self, history: object = None) -> None:
         """What `bp.fit` calls after each epoch."""
@@ -76,15 +76,19 @@ class FlowRecorder:
     def _add(self, measured: Measurement) -> None:
         uses = defaultdict(list)  # the steps of a recurrent layer count as one layer
         for layer, flow in measured.flows.items():
-            uses[layer.weights[0]].append(flow.delta)
+            uses[layer.weights[0]].append(flow)
         if self._records and len(uses) != len(self._records[0][2]):
             raise ValueError(
                 f"This loss has {len(uses)} layer(s), but those recorded so far have "
                 f"{len(self._records[0][2])}. Use one FlowRecorder for each network."
             )
-        deltas = [math.hypot(*sizes) for sizes in uses.values()]
-        weights = [length(measured.gradients.get(weight, math.nan)) for weight in uses]
-        self._records.append((self._calls, measured.error, deltas, weights))
+        deltas = [math.hypot(*(flow.delta for flow in flows)) for flows in uses.values()]
+        weights = [
+            length(measured.gradients.get(weight, math.nan)) if flow.step else flow.weight_gradient
+            for weight, (flow, *_) in uses.items()
+        ]
+        self._first = measured.layers[0].number
+        self._records.append((self._calls, measured.error, deltas, np.array(weights, float)))
         if self._thins and len(self._records) > MOST_RECORDS:
             self._records, self._every = self._records[::2], 2 * self._every
 
@@ -131,6 +135,6 @@ class FlowRecorder:
                 ax.set_yscale("log")
             ax.grid(alpha=0.25)
         named = np.unique(np.linspace(0, count - 1, MOST_IN_LEGEND).round().astype(int))[::-1]
-        labels = [f"layer {index + 1}" for index in named]
+        labels = [f"layer {index + self._first}" for index in named]
         figure.legend([lines[i] for i in named], labels, loc="outside right center", frameon=False)
         return axes

@@ -5,6 +5,7 @@ factor between two layers is how much the gradient was really stretched.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,8 @@ import numpy as np
 
 from tinygrad_bp.engine import Node, Observer, Tensor, backpropagate, topological_sort
 from tinygrad_bp.nn.deltas import tracked_loss
-from tinygrad_bp.show.reading.layers import Layer, find_layers
-from tinygrad_bp.show.reading.names import node_of
+from tinygrad_bp.show.reading.graph import node_of
+from tinygrad_bp.show.reading.layers import Layer, find_layers, side_by_side
 from tinygrad_bp.show.text import rms
 
 
@@ -30,6 +31,7 @@ def ratio(a: float, b: float) -> float | None:
 class LayerFlow:
     """The gradient at one layer: `delta` = the next layer's × `weight_factor` × `slope_factor`."""
 
+    label: str  # such as "layer 2"
     number: int  # from 1, input side first
     step: int | None  # which use of its weights this is, if they are used more than once
     activation: str | None
@@ -37,10 +39,6 @@ class LayerFlow:
     weight_gradient: float | None  # ‖∂E/∂W‖ from this use; None if W is frozen
     weight_factor: float | None  # what the way back from the next layer did: mostly its Wᵀ
     slope_factor: float | None  # what this layer's f′ did
-
-    @property
-    def label(self) -> str:
-        return f"layer {self.number}" + (f", step {self.step}" if self.step else "")
 
 
 class _Shares(Observer):
@@ -59,21 +57,25 @@ class _Shares(Observer):
 class Measurement:
     """The layers of a loss's graph, every gradient in it, and the sizes in `flows`."""
 
-    def __init__(self, loss: Tensor) -> None:
+    def __init__(self, loss: Tensor, layers: list[Layer] | None = None) -> None:
         self.loss = tracked_loss(loss)
         self.error = float((loss.node.result if loss.node else loss).item())
         self.order = topological_sort(loss)
-        self.layers = find_layers(self.order)
+        self.layers = side_by_side(layers or find_layers(self.order))
         with _Shares(self.layers) as shares, np.errstate(all="ignore"):
             self.gradients = backpropagate(loss, order=self.order)
-        deltas = {layer: length(self.gradients[layer.z]) for layer in self.layers}
+        deltas = {layer: self._length(x.z for x in layer.parts) for layer in self.layers}
 
         self.flows: dict[Layer, LayerFlow] = {}
         for layer, delta in deltas.items():
-            arriving = length(self.gradients[layer.output]) if layer.activation else delta
+            arriving = self._length(x.output for x in layer.parts) if layer.activation else delta
             sizes = [shares.sizes[node_of(product), at] for product, at in layer.products]
             known = [size for size in sizes if size is not None] if layer.products else [delta]
+            if layer.grid:  # the shares of the samples add up, and may cancel
+                weights = [w for x, *_ in layer.grid for w in x.weights if w not in x.biases]
+                known = [length(self.gradients[w]) for w in weights if w in self.gradients]
             self.flows[layer] = LayerFlow(
+                label=layer.label,
                 number=layer.number,
                 step=layer.step,
                 activation=layer.activation.name if layer.activation else None,
@@ -82,6 +84,9 @@ class Measurement:
                 weight_factor=ratio(arriving, deltas[layer.next]) if layer.next else None,
                 slope_factor=ratio(delta, arriving) if layer.activation else None,
             )
+
+    def _length(self, tensors: Iterable[Tensor]) -> float:
+        return math.hypot(*(length(self.gradients[tensor]) for tensor in tensors))
 
     def mean_factors(self, chain: list[Layer]) -> tuple[float | None, float | None]:
         """The typical (geometric mean) weight factor and slope factor of some layers."""

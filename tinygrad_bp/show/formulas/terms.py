@@ -57,7 +57,7 @@ def forward(node: Node, inputs: Sequence[Term]) -> Term:
 def rule(node: Node, position: int, g: Term, y: Term, inputs: Sequence[Term]) -> Term:
     """What `node` sends back to its input at `position`, before any sum over a broadcast."""
     gradient = np.broadcast_to(g.value, node.result.shape).astype(node.result.dtype)
-    with np.errstate(all="ignore"), no_grad():
+    with no_grad():
         known: dict[int, Term] = {}
         given = [_stand_in(term, term.value, known) for term in (y, *inputs)]
         try:
@@ -78,7 +78,7 @@ def summed_back(share: Term, node: Node, position: int) -> Term:
     """`share` summed over the axes along which the input was broadcast, as the engine does it."""
     known: dict[int, Term] = {}
     shape = np.shape(share.value) if not share.is_number else node.result.shape
-    with np.errstate(all="ignore"), Tape() as tape:
+    with Tape() as tape:
         tensor = _stand_in(share, np.broadcast_to(share.value, shape), known)
         total = unbroadcast(tensor, node.values[position], node.op)
     return _read(tape, total, known)

@@ -15,10 +15,12 @@ from tinygrad_bp.show.network.painter import Painter
 from tinygrad_bp.show.painting.picture import Picture
 from tinygrad_bp.show.reading.shadow import stand_in
 from tinygrad_bp.show.text import number
+from tinygrad_bp.show.view import view
 
 
+@view
 def draw_network(
-    network: nn.Module | Tensor,
+    model: nn.Module | Tensor,
     x: Any = None,
     t: Any = None,
     *,
@@ -35,15 +37,15 @@ def draw_network(
     True
     """
     sample = checks.count("sample", sample, least=0)
-    if isinstance(network, Tensor):
-        if x is not None or t is not None or network.node is None:
+    if isinstance(model, Tensor):
+        if x is not None or t is not None or model.node is None:
             raise ValueError(
                 "Give draw_network either a network with x and t, or just a loss that was computed "
                 "from tensors with requires_grad=True."
             )
-        root, has_values, is_loss = network, True, network.shape == ()
+        root, has_values, is_loss = model, True, model.shape == ()
     else:
-        root, has_values, is_loss = _run(network, x, t, loss), x is not None, t is not None
+        root, has_values, is_loss = _run(model, x, t, loss), x is not None, t is not None
     diagram = Diagram(root, is_loss, sample)
     facts = [f"row {sample} of {diagram.samples:,}"] if diagram.samples > 1 else []
     if is_loss and root.node:
@@ -53,8 +55,8 @@ def draw_network(
     return Picture(painter.paint(", ".join(facts)), "A picture of a network")
 
 
-def _run(network: nn.Module, x: Any, t: Any, loss: Loss) -> Tensor:
-    model = stand_in(network).eval().requires_grad_()
+def _run(model: nn.Module, x: Any, t: Any, loss: Loss) -> Tensor:
+    model = stand_in(model).eval().requires_grad_()
     if x is None:
         first = next((m for _, m in model.named_modules() if hasattr(m, "weight")), None)
         if t is not None or not isinstance(first, nn.Linear):
@@ -62,10 +64,10 @@ def _run(network: nn.Module, x: Any, t: Any, loss: Loss) -> Tensor:
         x = np.zeros((1, first.in_features))
     elif np.ndim(x) == 0:
         x = np.reshape(x, (1, 1))
-    with recording(True), np.errstate(all="ignore"):
+    with recording(True):
         y = model(x)
         if not isinstance(y, Tensor) or y.node is None:
-            raise ValueError(f"{type(network).__name__} must return one Tensor, made by weights.")
+            raise ValueError(f"{type(model).__name__} must return one Tensor, made by weights.")
         if t is None:
             return y
         try:

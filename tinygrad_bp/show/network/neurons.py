@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 
 from tinygrad_bp import nn
 from tinygrad_bp.engine import Array, Node, Tensor, backpropagate, topological_sort
-from tinygrad_bp.show.reading.layers import Layer, find_layers, spine
-from tinygrad_bp.show.reading.names import LOSSES, node_of
+from tinygrad_bp.show.reading.graph import LOSSES, node_of
+from tinygrad_bp.show.reading.layers import Layer, find_layers, side_by_side, spine
 from tinygrad_bp.show.text import counted, printable, shape_text
 
 MOST_LAYERS, AT_EACH_END = 12, 3
@@ -82,6 +83,26 @@ def _biases(layer: Layer, size: int) -> Array | None:
     return np.sum(terms, axis=0) if terms else None
 
 
+def _is_neuron(layer: Layer) -> bool:
+    """Whether this is one neuron whose weights are separate numbers, or a vector."""
+    nodes = [node_of(product) for product, _ in layer.products]
+    shapes = [{np.shape(x) for x in node.values} for node in nodes]
+    is_paired = all(len(x) == 1 and len(x.pop()) <= 1 for x in shapes)
+    return (
+        not layer.z.ndim and is_paired and {x.op.name for x in nodes} in ({"multiply"}, {"matmul"})
+    )
+
+
+def _by_input(neuron: Layer) -> dict[Any, tuple[Node, int]]:
+    """A neuron's products, by the tensor that each multiplies. Data is known by place and value."""
+    found = {}
+    for place, (product, at) in enumerate(neuron.products):
+        node = node_of(product)
+        x, data = node.inputs[1 - at], np.asarray(node.values[1 - at], float).tobytes()
+        found[x if isinstance(x, Tensor) else (place, data)] = node, at
+    return found
+
+
 class Diagram:
     """`columns` from the input to the output, and `notes` on what is left out.
 
@@ -91,15 +112,14 @@ class Diagram:
     def __init__(self, root: Tensor, is_loss: bool, sample: int) -> None:
         self._order = topological_sort(root)
         self._place = {tensor: at for at, tensor in enumerate(self._order)}
-        layers = find_layers(self._order)
-        with np.errstate(all="ignore"):
-            self._gradients = backpropagate(root, order=self._order) if is_loss else None
+        layers = side_by_side(find_layers(self._order))
+        self._gradients = backpropagate(root, order=self._order) if is_loss else None
         self._sample, self.samples = sample, 1
         self.columns: list[Column] = []
         self.notes: list[str] = []
 
         chain = spine(layers)
-        if not any(map(_as_dense, chain)):
+        if not any(_is_neuron(layer) or _as_dense(layer) for layer in chain):
             raise ValueError(
                 "draw_network draws Linear layers, or products such as x @ W, but there is none "
                 "here. bp.draw(loss) draws any graph."
@@ -111,7 +131,7 @@ class Diagram:
             elif index == AT_EACH_END:
                 more = counted(hidden, "more step" if layer.step else "more layer")
                 self.columns.append(Column("⋯", more))
-        if any(len(layer.products) > 1 for layer in chain):
+        if any(len(layer.products) > 1 and not _is_neuron(layer) for layer in chain):
             self.notes.append("Where a layer has several weight matrices, one is drawn.")
         if len(chain) < len(layers):
             others = counted(len(layers) - len(chain), "layer")
@@ -128,9 +148,18 @@ class Diagram:
 
     def _add(self, layer: Layer, title: str) -> None:
         activation = printable(layer.activation.name) if layer.activation else ""
+        neurons = [layer]
+        if layer.grid:
+            samples = len(layer.grid[0])
+            neurons = [uses[min(self._sample, samples - 1)] for uses in layer.grid]
+            self.samples = max(self.samples, samples)
+        if all(map(_is_neuron, neurons)):
+            self._add_neurons(neurons, title, activation)
+            return
+        layer = neurons[0]
         dense = _as_dense(layer, self.columns[-1].tensor if self.columns else None)
         follows_gap = bool(self.columns) and self.columns[-1].title == "⋯"
-        if self.columns and not follows_gap:
+        if self.columns and isinstance(self.columns[-1].tensor, Tensor):
             self._add_pools(layer)
         if dense is None:
             kind = "weights" if layer.module is None else printable(type(layer.module).__name__)
@@ -150,6 +179,41 @@ class Diagram:
             column.deltas = -self._row(dense.arrange(self._gradients[layer.z]))
             if layer.next is None and (targets := self._targets(layer.output)) is not None:
                 column.targets = self._row(dense.arrange(targets))
+        self.columns.append(column)
+
+    def _add_neurons(self, neurons: list[Layer], title: str, activation: str) -> None:
+        """A column of scalar neurons. Each has a line from every number that it multiplies."""
+        before = self.columns[-1] if self.columns else Column("")
+        products = [*map(_by_input, neurons)]
+        inputs = {key: node.values[1 - at] for x in products for key, (node, at) in x.items()}
+        known = before.tensor if isinstance(before.tensor, list) else []
+        if set(inputs) <= set(known):
+            inputs = {x: node_of(x).result for x in known}
+        elif before.title != "⋯":
+            values = np.hstack([*map(np.ravel, inputs.values())])
+            self.columns.append(Column("" if self.columns else "input", outputs=values))
+
+        def numbers(read: Callable[[Layer], Any]) -> Array:
+            return self._row(np.hstack([np.ravel(read(neuron)) for neuron in neurons])[None])
+
+        column = Column(title, activation, [neuron.output for neuron in neurons])
+        column.outputs = numbers(lambda x: node_of(x.output).result)
+        if before.title != "⋯":
+            lines = [{key: node.values[at] for key, (node, at) in x.items()} for x in products]
+            column.weights = np.vstack(
+                [
+                    np.column_stack([x.get(key, 0 * value) for x in lines])
+                    for key, value in inputs.items()
+                ]
+            )
+            if any(_biases(x, 1) is not None for x in neurons):
+                column.biases = numbers(lambda x: _biases(x, 1) or 0)
+        if gradients := self._gradients:
+            column.deltas = -numbers(lambda x: gradients[x.z])
+            if neurons[0].next is None and all(
+                self._targets(x.output) is not None for x in neurons
+            ):
+                column.targets = numbers(lambda x: self._targets(x.output))
         self.columns.append(column)
 
     def _add_pools(self, layer: Layer) -> None:

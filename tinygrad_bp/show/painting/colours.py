@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tinygrad_bp.show.text import number
+
 INK, MUTED, BORDER, PAPER = "#111827", "#6b7280", "#9ca3af", "#ffffff"
 PARAMETER, DATA, MODULE = "#dbeafe", "#e5e7eb", "#f8fafc"
 FOLDED, UPDATED = "#ede9fe", "#dcfce7"
@@ -30,7 +32,7 @@ class GradientScale:
     """
 
     def __init__(self, sizes: Iterable[float]) -> None:
-        powers = [math.log10(size) for size in sizes if 0 < size < math.inf]
+        powers = [max(math.log10(size), -320) for size in sizes if 0 < size < math.inf]
         self.high = min(math.ceil(max(powers, default=0)), 308)
         self.low = min(math.floor(min(powers, default=0)), self.high - 2)
 
@@ -53,5 +55,5 @@ class GradientScale:
         """The cells (`<td>`) of a key to the shades."""
         powers = np.unique(np.linspace(self.low, self.high, 5).round().astype(int)).tolist()
         shades = (blend(ORANGES, (power - self.low) / (self.high - self.low)) for power in powers)
-        labels = ("1" if power == 0 else f"1e{power}".replace("-", "−") for power in powers)
+        labels = (number(10.0**power, 1) for power in powers)
         return "".join(f'<td bgcolor="{c}">{x}</td>' for c, x in zip(shades, labels, strict=True))

@@ -14,6 +14,7 @@ import graphviz
 
 from tinygrad_bp.show.painting.colours import INK, MUTED, PAPER
 from tinygrad_bp.show.text import printable
+from tinygrad_bp.show.view import form_of
 
 FONT = "DejaVu Sans,Verdana,sans-serif"  # these two are equally wide, so a layout suits both
 
@@ -90,17 +91,9 @@ class Picture:
         text = self.render("svg")[0].decode()
         return text[text.index("<svg") :]
 
-    @property
-    def png(self) -> bytes:
-        return self.render("png")[0]
-
     def save(self, path: str | PathLike[str]) -> None:
         """Write an .svg, .png, .pdf or .dot file."""
-        form = Path(path).suffix.lower()[1:]
-        if form not in ("svg", "png", "pdf", "dot"):
-            raise ValueError(
-                f"Cannot save {str(path)!r}: end the name in .svg, .png, .pdf or .dot."
-            )
+        form = form_of(path, "svg", "png", "pdf", "dot")
         Path(path).write_bytes(self.dot.source.encode() if form == "dot" else self.render(form)[0])
 
     @property

@@ -1,27 +1,26 @@
 """The layers of any graph: where weights are applied, what follows them, and how they connect.
 
-`nn.deltas.dense_layers` knows `x @ W + b`. This also knows convolutions, embeddings, `W @ x`,
-scalar neurons, and a recurrent step that adds up two products.
+It knows `x @ W + b` and `W @ x`, thresholds, convolutions, embeddings, scalar neurons, and a
+recurrent step that adds up two products.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tinygrad_bp import nn
 from tinygrad_bp.engine import Array, Node, Tensor, backpropagate
-from tinygrad_bp.show.reading.names import node_of
+from tinygrad_bp.show.reading.graph import Users, calls, node_of, users_in
 
 _VIEWS = {"identity", "cast", "reshape", "transpose", "permute", "broadcast_to", "index"}
 _PRODUCTS = {"matmul", "linear", "multiply", "einsum", "outer", "index"}
 _ACTIVATIONS = {"sigmoid", "tanh", "relu", "leaky_relu", "softplus", "softmax"}
-
-Users = dict[Tensor, list[Tensor]]
 
 
 @dataclass(eq=False)
@@ -62,6 +61,7 @@ class Layer:
     products: list[tuple[Tensor, int]]  # each op that applies a weight, and the weight's position
     members: list[Tensor]
     module: nn.Module | None = None
+    biases: set[Tensor] = field(default_factory=set)  # those of `weights` that are only added
     number: int = 0  # from 1, input side first. Uses of the same weights share one
     step: int | None = None  # which of those uses this is, if there are several
     activation: Activation | None = None
@@ -69,10 +69,26 @@ class Layer:
     next: Layer | None = None  # the following layer on the longest way to the loss
     height: int = 0  # how many layers follow on that way
     forks: bool = False  # whether its output reaches the loss by other ways too
+    grid: list[list[Layer]] = field(default_factory=list)  # see `side_by_side`
+
+    @property
+    def parts(self) -> list[Layer]:
+        """The layers that this one stands for."""
+        return [part for uses in self.grid for part in uses] or [self]
 
     @property
     def output(self) -> Tensor:
         return self.activation.output if self.activation else self.z
+
+    @property
+    def label(self) -> str:
+        return f"layer {self.number}" + (f", step {self.step}" if self.step else "")
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether z is made of matrix products, as a Linear's is."""
+        ops = {node_of(product).op.name for product, _ in self.products}
+        return bool(ops) and ops <= {"matmul", "linear"}
 
     @property
     def unit_axis(self) -> int:
@@ -87,10 +103,7 @@ class Layer:
 
 def find_layers(order: Sequence[Tensor]) -> list[Layer]:
     """The layers in a topologically sorted graph, input side first."""
-    users: Users = defaultdict(list)
-    for tensor in order:
-        for _, source in tensor.node.edges if tensor.node else ():
-            users[source].append(tensor)
+    users = users_in(order)
     place = {tensor: index for index, tensor in enumerate(order)}
     layers = _gather(order, users)
     member_of = {tensor: layer for layer in layers for tensor in layer.members}
@@ -101,11 +114,39 @@ def find_layers(order: Sequence[Tensor]) -> list[Layer]:
     for layer in layers:
         uses[layer.weights[0]].append(layer)
         layer.activation = _activation(layer, users, member_of, place)
-    for number, sharing in enumerate(uses.values(), 1):
+    for number, sharing in enumerate(uses.values(), 1 + _frozen_before(layers[0]) if layers else 1):
         for step, layer in enumerate(sharing, 1):
             layer.number, layer.step = number, step if len(sharing) > 1 else None
     _attach_later_activations(order, layers)
     return layers
+
+
+def side_by_side(layers: list[Layer]) -> list[Layer]:
+    """Join what one would call a single layer: scalar neurons in a row, and a loop over samples.
+
+    The `grid` of a joined layer has a list per neuron, or just one list, with a layer per sample.
+    """
+    levels: dict[int, dict[Tensor, list[Layer]]] = defaultdict(dict)
+    for layer in layers:
+        levels[layer.height].setdefault(layer.weights[0], []).append(layer)
+    grids = [list(level.values()) for level in levels.values()]
+    is_recurrent = sum(map(len, grids)) > len({layer.weights[0] for layer in layers})
+    if is_recurrent or len(grids) == len(layers) or not all(map(_is_regular, grids)):
+        return layers
+    joined = [
+        replace(grid[0][0], grid=grid, number=number, step=None, forks=False)
+        for number, grid in enumerate(grids, layers[0].number)
+    ]
+    for layer, following in pairwise(joined):
+        layer.next = following
+    return joined
+
+
+def _is_regular(grid: list[list[Layer]]) -> bool:
+    parts = [part for uses in grid for part in uses]
+    kinds = {(bool(x.products), x.activation and x.activation.name) for x in parts}
+    are_neurons = all(x.products and x.z.ndim == 0 for x in parts)
+    return len(kinds) == len(set(map(len, grid))) == 1 and (len(grid) == 1 or are_neurons)
 
 
 def spine(layers: Sequence[Layer]) -> list[Layer]:
@@ -114,6 +155,20 @@ def spine(layers: Sequence[Layer]) -> list[Layer]:
     while chain[-1].next:
         chain.append(chain[-1].next)
     return chain
+
+
+def _frozen_before(first: Layer) -> int:
+    """Frozen layers at the input end are in no graph, but they keep their numbers."""
+    scope = first.z.node.scope if first.z.node else None
+    count = 0
+    for _, module in calls(scope)[0][0].named_modules() if scope and first.module else ():
+        if module is first.module:
+            return count
+        if isinstance(weight := getattr(module, "weight", None), Tensor):
+            if weight.requires_grad:
+                break  # the model does not list its layers in the order that it runs them
+            count += 1
+    return 0
 
 
 def _library_layer(node: Node) -> nn.Module | None:
@@ -147,7 +202,9 @@ def _gather(order: Sequence[Tensor], users: Users) -> list[Layer]:
         held = {at: w for at, x in enumerate(node.inputs) if (w := weight(x)) is not None}
         if module := _library_layer(node):
             own = module.parameters()
-            layer = by_call.setdefault(id(node.scope), Layer(tensor, own, [], [], module))
+            layer = by_call.setdefault(
+                id(node.scope), Layer(tensor, own, [], [], module, set(own[1:]))
+            )
             layer.products += [(tensor, at) for at, w in held.items() if w is own[0]]
             extend(layer, tensor)
         elif held and _only_rearranges(node):
@@ -156,15 +213,19 @@ def _gather(order: Sequence[Tensor], users: Users) -> list[Layer]:
         elif held and _applies_weights(node):
             at = max(held, key=lambda at: _likeness_to_a_weight(node, at, held[at]))
             biases = [held[2]] if node.op.name == "linear" and 2 in held else []
-            extend(Layer(tensor, [held[at], *biases], [(tensor, at)], []), tensor)
+            extend(
+                Layer(tensor, [held[at], *biases], [(tensor, at)], [], None, set(biases)), tensor
+            )
         elif parts := _summed_parts(tensor, held, ending_at, users):
             layer, *others = parts
             for other in others:
                 del ending_at[other.z]
                 layer.weights, layer.module = layer.weights + other.weights, None
+                layer.biases |= other.biases
                 layer.products += other.products
                 layer.members += other.members
             layer.weights = layer.weights + list(held.values())
+            layer.biases.update(held.values())
             extend(layer, tensor)
         else:
             continue

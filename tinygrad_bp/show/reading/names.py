@@ -5,6 +5,7 @@ holds it; the textbook's x, W¹, b¹, z¹, H¹, y, t and E; a parameter's path i
 with a number.
 """
 
+import inspect
 import os
 import sys
 from collections import Counter, defaultdict
@@ -12,18 +13,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tinygrad_bp.engine import OPS, Node, Tensor, ops
-from tinygrad_bp.nn.deltas import dense_layers
+from tinygrad_bp.engine import Node, Tensor, ops
 from tinygrad_bp.nn.module import Module
-from tinygrad_bp.show.reading.order import reading_order
+from tinygrad_bp.show.reading.graph import LOSSES, calls, is_literal, node_of, reading_order
+from tinygrad_bp.show.reading.layers import Layer, find_layers
 from tinygrad_bp.show.text import printable, subscript, superscript
 
 Variables = Mapping[str, Any]
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
-
-LOSSES = {op for op in OPS.values() if getattr(op.forward, "__module__", "") == ops.losses.__name__}
 
 
 def caller_variables() -> Variables:
@@ -31,22 +28,14 @@ def caller_variables() -> Variables:
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    local = dict(frame.f_locals)
+    snapshot = frame.f_locals
+    local = dict(snapshot)
+    # Before Python 3.13, a function keeps that copy of its variables, and so `del loss` would free
+    # nothing. Empty it, unless the function holds it too, from `locals()`.
+    is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if sys.version_info < (3, 13) and is_function and sys.getrefcount(snapshot) <= 3:
+        snapshot.clear()
     return local | {name: x for name, x in frame.f_globals.items() if name not in local}
-
-
-def is_literal(x: Any) -> bool:
-    """Whether an op's input is a bare number, which formulas write out instead of naming."""
-    return isinstance(x, int | float | np.generic)
-
-
-def calls(scope: Any) -> list[Any]:
-    """The module calls that an op ran in, outermost first. Each is a tuple (module, outer call)."""
-    chain = []
-    while scope is not None:
-        chain.append(scope)
-        scope = scope[1]
-    return chain[::-1]
 
 
 class Names:
@@ -83,15 +72,18 @@ class Names:
             if isinstance(x, Tensor) and x.name:
                 given[printable(x.name)].append(x)
         for name, holders in sorted(given.items(), key=lambda pair: len(pair[1])):
+            originals = sum(not x.node or x.node.op is not ops.identity for x in holders)
             for x in holders:
-                self._give(x, name, numbered=len(holders) > 1)
+                self._give(x, name, numbered=originals > 1)
         for key, x in self._things.items():
             # A loop variable often holds a module's last parameter, and ∂E reads better than ∂loss.
             if key in held and key not in self._paths and not (x is root and "loss" in held[key]):
                 self._give(x, held[key])
         if root.size == 1:
             self._give(root, "L" if "E" in self._taken else "E")
-        self._name_layers(order)
+        self.layers = find_layers(order)
+        self._is_deep = any(layer.number > 1 for layer in self.layers)
+        self._name_layers()
         self._name_data(nodes)
         for key, x in self._things.items():
             if key in self._paths:
@@ -125,33 +117,34 @@ class Names:
         if id(x) in self._things and id(x) not in self._names:
             self._names[id(x)] = self.fresh(wish, numbered)
 
-    def _name_layers(self, order: list[Tensor]) -> None:
-        """x, W¹, b¹, z¹, H¹ and y. A layer that is used again and again gets z¹₁, z¹₂ and so on."""
-        users = defaultdict(list)
-        for tensor in order:
-            for _, source in tensor.node.edges if tensor.node else ():
-                users[source].append(tensor)
-        layers = dense_layers(order[-1])
-        uses = Counter(layer.weight for layer in layers)
-        marks = {weight: superscript(i) * (len(uses) > 1) for i, weight in enumerate(uses, 1)}
-        place = {tensor: i for i, tensor in enumerate(order)}
-        for layer in sorted(layers, key=lambda layer: place[layer.z]):
-            mark, shared = marks[layer.weight], uses[layer.weight] > 1
-            if self.path(layer.weight).rpartition(".")[2] in ("", "weight"):
-                self._give(layer.weight, "W" + mark)
-            if self.path(layer.bias).rpartition(".")[2] in ("", "bias"):
-                self._give(layer.bias, "b" + mark)
-            if not getattr(layer.input, "node", None):
-                self._give(layer.input, "x", shared)
-            after = users[layer.z]
-            activated = len(after) == 1 and len(node_of(after[0]).inputs) == 1
-            activated = activated and after[0].shape == layer.z.shape
-            if activated or not shared:
-                self._give(layer.z, "z" + mark, shared)
-            if activated and layer is layers[-1] and not shared:
-                self._give(after[0], self._output())
-            elif activated:
-                self._give(after[0], "H" + mark, shared)
+    def marked(self, letter: str, layer: Layer, with_step: bool = True) -> str:
+        """z², or z²₃ at the third use of a layer. The only layer of a graph needs no number."""
+        step = subscript(layer.step) if layer.step and with_step else ""
+        return letter + superscript(layer.number) * self._is_deep + step
+
+    def _name_layers(self) -> None:
+        """x, W¹, b¹, z¹, H¹ and y."""
+        place = {tensor: i for i, tensor in enumerate(self.order)}
+        for layer in sorted((x for x in self.layers if x.is_dense), key=lambda x: place[x.z]):
+            shared = layer.step is not None
+            # The first of a recurrent step's two matrices is U.
+            letters = iter("UW" if len(layer.products) == 2 else "")
+            for weight in layer.weights:
+                if self.path(weight).rpartition(".")[2] in ("", "weight", "bias"):
+                    letter = "b" if weight in layer.biases else next(letters, "W")
+                    self._give(weight, self.marked(letter, layer, with_step=False))
+            for product, at in layer.products:
+                given = node_of(product).inputs[1 - at]
+                if not getattr(given, "node", None):
+                    follows_frozen = layer is self.layers[0] and layer.number > 1
+                    wish = "H" + superscript(layer.number - 1) if follows_frozen else "x"
+                    self._give(given, wish, shared)
+            if layer.activation or not shared:
+                self._give(layer.z, self.marked("z", layer))
+            if layer.activation and layer.next is None and not shared:
+                self._give(layer.output, self._output())
+            elif layer.activation:
+                self._give(layer.output, self.marked("H", layer))
 
     def _name_data(self, nodes: list[Node]) -> None:
         """x for what enters the first module, and y and t for what a loss compares."""
@@ -168,11 +161,6 @@ class Names:
 
     def _output(self) -> str:
         return "ŷ" if "y" in self._taken else "y"
-
-
-def node_of(tensor: Tensor) -> Node:
-    assert tensor.node is not None
-    return tensor.node
 
 
 def _things(order: list[Tensor]) -> Iterator[Any]:

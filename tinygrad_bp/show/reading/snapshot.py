@@ -8,7 +8,8 @@ import numpy as np
 from tinygrad_bp.engine import Tensor, backpropagate
 from tinygrad_bp.show.formulas import terms
 from tinygrad_bp.show.formulas.terms import Term
-from tinygrad_bp.show.reading.names import Names, Variables, is_literal, node_of
+from tinygrad_bp.show.reading.graph import is_literal, node_of
+from tinygrad_bp.show.reading.names import Names, Variables
 
 
 class Use(NamedTuple):
@@ -36,8 +37,7 @@ class Snapshot:
         for tensor in self.results:
             for position, source in node_of(tensor).edges:
                 self.uses[source].append(Use(tensor, position))
-        with np.errstate(all="ignore"):  # a NaN is for the view to point out
-            self.gradients = backpropagate(root) if root.size == 1 else {}
+        self.gradients = backpropagate(root) if root.size == 1 else {}
 
     def value(self, tensor: Tensor) -> Any:
         """The numbers that `tensor` held when the graph was made."""

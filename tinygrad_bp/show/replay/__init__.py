@@ -10,8 +10,6 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-import numpy as np
-
 from tinygrad_bp import checks
 from tinygrad_bp.engine import Tensor
 from tinygrad_bp.nn.deltas import tracked_loss
@@ -24,6 +22,7 @@ from tinygrad_bp.show.painting.picture import Picture
 from tinygrad_bp.show.reading.names import Variables
 from tinygrad_bp.show.reading.snapshot import Snapshot
 from tinygrad_bp.show.replay.steps import Script, Step
+from tinygrad_bp.show.view import form_of, view
 
 
 class Replay:
@@ -44,8 +43,7 @@ class Replay:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the page to an .html file, which works offline."""
-        if Path(path).suffix.lower() not in (".html", ".htm"):
-            raise ValueError(f"Cannot save {str(path)!r}: end the name in .html.")
+        form_of(path, "html", "htm")
         Path(path).write_text(self.html, encoding="utf-8")
 
     def _repr_html_(self) -> str:
@@ -82,6 +80,7 @@ def _for_page(step: Step) -> dict[str, Any]:
     }
 
 
+@view
 def replay(
     loss: Tensor,
     lr: float | None = None,
@@ -102,9 +101,7 @@ def replay(
     digits = checks.count("digits", digits)
     lr = None if lr is None else checks.number("lr", lr)
     plan = Plan(Snapshot(tracked_loss(loss), names), depth, expand)
-    with np.errstate(all="ignore"):
-        script = Script(plan, digits, lr)
-        steps = script.steps()
+    script = Script(plan, digits, lr)
     return Replay(
-        Picture(diagram(Faces(plan, script.updated))), Picture(diagram(Faces(plan))), steps
+        Picture(diagram(Faces(plan, script.updated))), Picture(diagram(Faces(plan))), script.steps()
     )

@@ -15,7 +15,7 @@ from tinygrad_bp.show.explain.document import Equation
 from tinygrad_bp.show.formulas import atoms, terms
 from tinygrad_bp.show.formulas.atoms import SPACE, Atom, Row
 from tinygrad_bp.show.formulas.writing import written
-from tinygrad_bp.show.reading.names import node_of
+from tinygrad_bp.show.reading.graph import node_of
 from tinygrad_bp.show.reading.snapshot import Use
 from tinygrad_bp.show.text import counted, number, rms
 

@@ -1,16 +1,50 @@
-"""An order in which a graph reads well. The engine's may scatter the steps of a loop."""
+"""Walking a graph: a tensor's node and users, and an order in which the whole reads well."""
 
-from collections import Counter
-from typing import TypeVar
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
-from tinygrad_bp.engine import Tensor, topological_sort
+import numpy as np
+
+from tinygrad_bp.engine import OPS, Node, Tensor, ops, topological_sort
 
 T = TypeVar("T")
+Users = dict[Tensor, list[Tensor]]
+
+LOSSES = {op for op in OPS.values() if getattr(op.forward, "__module__", "") == ops.losses.__name__}
 SMALL = 13  # ops; such a graph reads well in the engine's order
 
 
+def node_of(tensor: Tensor) -> Node:
+    assert tensor.node is not None
+    return tensor.node
+
+
+def is_literal(x: Any) -> bool:
+    """Whether an op's input is a bare number, which formulas write out instead of naming."""
+    return isinstance(x, int | float | np.generic)
+
+
+def calls(scope: Any) -> list[Any]:
+    """The module calls that an op ran in, outermost first. Each is a tuple (module, outer call)."""
+    chain = []
+    while scope is not None:
+        chain.append(scope)
+        scope = scope[1]
+    return chain[::-1]
+
+
+def users_in(order: Iterable[Tensor]) -> Users:
+    """For each tensor, the results of the ops that took it."""
+    users: Users = defaultdict(list)
+    for tensor in order:
+        for _, source in tensor.node.edges if tensor.node else ():
+            users[source].append(tensor)
+    return users
+
+
 def reading_order(root: Tensor) -> list[Tensor]:
-    """The tracked tensors that `root` was made from, each after all of its inputs."""
+    """A topological order that, unlike the engine's, does not scatter the steps of a loop."""
     order = topological_sort(root)
     if sum(x.node is not None for x in order) <= SMALL:
         return order
