@@ -496,6 +496,19 @@ def test_a_large_array_outside_the_model_is_seen_only_by_a_new_trace(backend):
     assert bp.compile(net, nn.mse_loss, opt, backend)(X, T) != first
 
 
+def test_the_source_passes_a_primitive_its_settings(backend):
+    def scale(x, by=1, then=np.positive):
+        return then(x * by)
+
+    op = bp.primitive("scale", scale, lambda g, y, x, by, then: -g * by)
+    net = Function(lambda net, y: op(y, by=3, then=np.negative))
+    w = net.w.data
+    step = bp.compile(net, nn.mse_loss, optim.SGD([net.w]), backend.replace("native", "auto"))
+    loss, given = step(X, T), {"scale": scale, "then": np.negative}
+    exec(step.source, given)
+    assert given["step"](X, T, w, 0.1)[0] == loss
+
+
 # Bad data.
 
 

@@ -115,7 +115,19 @@ class Source:
             return self._forwards.call(line, args, partial(self._number, line) if convert else None)
         name = self._fresh(line.op.name)
         self._outside[name] = partial(_call_primitive, line)
-        return ast.Call(ast.Name(name), args, [])
+        settings = {} if self._quick else line.params
+        keywords = [ast.keyword(key, self._setting(key, x)) for key, x in settings.items()]
+        return ast.Call(ast.Name(name), args, keywords)
+
+    def _setting(self, key: str, value: Any) -> ast.expr:
+        """A keyword of a user's op. Only plain data is written out: a repr may be any text."""
+        parts = value if type(value) in (tuple, list) else [value]
+        plain = all(type(x) in (bool, int, float, str, type(None)) for x in parts)
+        if plain or (isinstance(value, np.ndarray | np.number) and value.dtype.kind in "fiub"):
+            return literal(value)
+        name = self._fresh(key)
+        self._outside[name] = None
+        return ast.Name(name)
 
     def _number(self, line: Var, number: float) -> ast.expr:
         name = self._fresh("number")
@@ -144,7 +156,7 @@ class Source:
             *(
                 f"{name} = {ast.unparse(literal(thing))}"
                 if isinstance(thing, np.ndarray)
-                else f"# Define {name} here: it is the forward function of a bp.primitive."
+                else f"# Define {name} here: a bp.primitive's {'forward' if thing else 'setting'}."
                 for name, thing in self._outside.items()
             )
         )
