@@ -192,7 +192,7 @@ def test_a_comparison_counts_and_averages():
 @pytest.mark.parametrize(
     "f",
     [
-        *(bp.relu, bp.softplus, bp.leaky_relu, bp.softmax, nn.LayerNorm(40)),
+        *(bp.relu, bp.softplus, bp.leaky_relu, bp.gelu, bp.softmax, nn.LayerNorm(40)),
         *(lambda x, p=p: x**p for p in (3, 4.0, 7, 8)),
         lambda x: x.var(-1),
         lambda x: bp.stack(list(bp.pad(x, [(0, 0), (0, 99)]))),

@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_bp.engine.arrays import Array
 from tinygrad_bp.engine.op import Op
 from tinygrad_bp.engine.ops.shapes import Shape
-from tinygrad_bp.engine.ops.windows import sliding_view
+from tinygrad_bp.engine.ops.windows import add_windows, sliding_view
 
 
 def _layout(x: Array, kernel: Shape, stride: Shape) -> tuple[Array, Shape, list[slice]]:
@@ -62,12 +62,10 @@ def _conv2d(x: Array, weight: Array, *bias: Array, stride: Shape) -> Any:
 def _to_images(g: Array, weight: Array, shape: Shape, stride: Shape) -> Any:
     x = np.zeros(shape, np.result_type(g, weight))
     windows, (_, _, pitch), batches = _layout(x, weight.shape[2:], stride)
-    taps, spaced = weight.transpose(2, 3, 1, 0).copy(), _spaced(g, pitch, windows)
+    filters, spaced = weight.reshape(len(weight), -1), _spaced(g, pitch, windows)
     for batch in batches:
-        pixels = windows[batch].transpose(2, 3, 0, 1, 4, 5)
-        for i in range(weight.shape[2]):  # one place at a time, because windows overlap
-            for j in range(weight.shape[3]):
-                pixels[i, j] += (taps[i, j] @ spaced[batch]).reshape(pixels.shape[2:])
+        pixels = windows[batch]
+        add_windows(pixels, (filters.T @ spaced[batch]).reshape(pixels.shape))
     return x
 
 

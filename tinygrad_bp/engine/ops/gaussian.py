@@ -27,6 +27,9 @@ _DOUBLE = (
 
 @np.errstate(over="ignore")
 def _normal_cdf(z: Array) -> Any:
+    if type(z) is np.ndarray and z.size <= 256 and z.dtype.kind == "f":  # quicker one by one
+        tails = map(math.erfc, (z.ravel().astype(float) * -math.sqrt(0.5)).tolist())
+        return 0.5 * np.fromiter(tails, z.dtype, z.size).reshape(z.shape)
     t = 5 / (5 + np.abs(z))
     u = 2 * t - 1
     first, *others = _SINGLE if u.dtype == np.float32 else _DOUBLE

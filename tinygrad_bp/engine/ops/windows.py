@@ -20,15 +20,18 @@ def _unfold(x: Array, kernel: Shape, stride: Shape) -> Array:
     return sliding_view(x, kernel, stride).copy()
 
 
+def add_windows(view: Array, windows: Array) -> None:
+    """`view += windows`, one place in the window at a time, because windows may overlap."""
+    view, windows = view.transpose(2, 3, 0, 1, 4, 5), windows.transpose(2, 3, 0, 1, 4, 5)
+    for i in range(view.shape[0]):
+        for j in range(view.shape[1]):
+            pixels = view[i, j]
+            pixels += windows[i, j]
+
+
 def _fold(windows: Array, kernel: Shape, stride: Shape, shape: Shape) -> Array:
     x = np.zeros(shape, windows.dtype)
-    pixels = sliding_view(x, kernel, stride)
-    for i in range(kernel[0]):  # one place at a time, because windows may overlap
-        for j in range(kernel[1]):
-            if kernel == stride:
-                pixels[:, :, i, j] = windows[:, :, i, j]
-            else:
-                pixels[:, :, i, j] += windows[:, :, i, j]
+    add_windows(sliding_view(x, kernel, stride), windows)
     return x
 
 
