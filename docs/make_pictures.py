@@ -1,4 +1,4 @@
-"""Redraw the pictures of views.md by running the code on that page. It needs Chromium.
+"""Redraw the pictures of views.md and diagnosing.md by running their code. It needs Chromium.
 
 python docs/make_pictures.py
 """
@@ -9,18 +9,30 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import matplotlib.pyplot as plt
 from playwright.sync_api import sync_playwright
 
 DOCS = Path(__file__).resolve().parent
 PICTURES = DOCS / "pictures"
 
-page = {}
-with TemporaryDirectory() as folder, chdir(folder):
-    exec(
-        "".join(re.findall(r"(?s)```python\n(.*?)```", (DOCS / "views.md").read_text("utf-8"))),
-        page,
-    )
-    shutil.copy("graph.png", PICTURES)
+
+def run(name):
+    """The variables that the code on a page leaves."""
+    variables, text = {}, (DOCS / name).read_text("utf-8")
+    with TemporaryDirectory() as folder, chdir(folder):
+        exec("".join(re.findall(r"(?s)```python\n(.*?)```", text)), variables)
+    return variables
+
+
+page = run("diagnosing.md")
+page["flow"].save(PICTURES / "gradient_flow.png")
+page["marking"].save(PICTURES / "check.png")
+page["diagram"].save(PICTURES / "draw_network.png")
+for number, name in zip(plt.get_fignums(), ["flow_recorder", "decision_boundary"], strict=True):
+    plt.figure(number).savefig(PICTURES / f"{name}.png", dpi=100)
+
+page = run("views.md")
+page["picture"].save(PICTURES / "graph.png")
 page["large"].save(PICTURES / "heat_maps.png")
 page["unrolled"].save(PICTURES / "rnn.png")
 

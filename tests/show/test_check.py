@@ -75,7 +75,7 @@ def test_a_rounded_answer_is_right(rounding):
         assert marking.ok and marking and not marking.findings, marking
 
 
-@pytest.mark.parametrize("keep", [to_digits(3), to_digits(4), lambda x: x.round(4)])
+@pytest.mark.parametrize("keep", [*map(to_digits, (2, 3, 4)), lambda x: x.round(4)])
 def test_rounding_every_step_is_right(keep):
     for case in CASES[:8]:
         marking = bp.check(case.loss, *case.by_hand(keep=keep))
@@ -196,6 +196,11 @@ def test_one_slip_of_the_pen_is_pointed_at_and_not_explained_away():
         first[index] *= 1.05
         (finding,) = case.check(gradients, rounding).findings
         assert finding.kind == "wrong" and str(list(map(int, index))) in finding.message
+
+
+def test_an_answer_that_is_rounded_away_is_neither_right_nor_wrong():
+    w = tracked([0.001, -0.002])
+    assert kinds(bp.check((w * w).sum(), {w: [0.00, 0.00]})) == ["imprecise"]
 
 
 def test_whole_numbers_must_be_exact():

@@ -42,8 +42,8 @@ class Marking(Picture):
             return f"All right: {counted(len(self.marks), 'answer')}, to the digits given."
         right = sum(mark == "right" for mark in self.marks.values())
         return (
-            f"{right} of {len(self.marks)} right. Going back from the output, the first wrong one "
-            f"is {self.findings[0].where}."
+            f"{right} of {len(self.marks)} right. Going back from the output, the first that "
+            f"differs is {self.findings[0].where}."
         )
 
     def __repr__(self) -> str:
@@ -66,7 +66,7 @@ def check(
     `names` is as in `draw`.
 
     Each of `.findings` has a `.kind`: "sign", "transposed", "scale", "missing-derivative",
-    "wrong-derivative", "updated-early", "shape" or, for any other slip, "wrong".
+    "wrong-derivative", "updated-early", "shape", "imprecise" or, for any other slip, "wrong".
 
     >>> v, w = (Tensor(0.5, requires_grad=True, name=name) for name in "vw")
     >>> E = 0.5 * (1 - bp.sigmoid(w * bp.sigmoid(v))) ** 2

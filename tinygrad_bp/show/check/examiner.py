@@ -29,6 +29,12 @@ _TRANSPOSED = Mistake(
     "A gradient has the shape of its tensor. For z = H @ W, it is Hᵀ @ ∂E/∂z.",
 )
 
+_IMPRECISE = Mistake(
+    "imprecise",
+    "so much is rounded away that right and wrong cannot be told apart",
+    "Keep four significant digits in every step, however small the numbers get.",
+)
+
 
 @dataclass(frozen=True)
 class _Story:
@@ -80,6 +86,8 @@ class Examiner:
         if fit is not Fit.ROUNDED and (story := self._explain(answer, fit)):
             self._stories.append(story)
             mistakes += story.mistakes
+        elif fit is Fit.OFF and _is_too_coarse(answer):
+            mistakes.append(_IMPRECISE)
         elif fit is Fit.OFF:
             if any(finding.kind not in ("shape", "transposed") for finding in self.findings):
                 return "wrong"  # which is to be expected, after an earlier mistake
@@ -178,6 +186,12 @@ def _is_within_spread(answer: Answer, times: int = 1) -> bool:
     return bool(np.all((abs(answer.given - answer.truth) <= times * answer.spread)[answer.known]))
 
 
+def _is_too_coarse(answer: Answer) -> bool:
+    """Whether rounding alone could have led here, as when two decimals leave only zeros."""
+    is_rounded_away = not answer.digits and abs(answer.truth[answer.known]).max() < 0.01
+    return bool(is_rounded_away or _is_within_spread(answer))
+
+
 def _simplest(causes: list[str]) -> str:
     return ", or ".join([cause for cause in causes if " and " not in cause] or causes[:1])
 
@@ -205,6 +219,6 @@ def _unexplained(answer: Answer) -> Finding:
     if wrong.size > 1:
         message += f" Numbers that differ: {wrong.sum():,} of {answer.known.sum():,}."
     remedy = "Compare your steps with those of bp.explain(loss)."
-    if abs(yours - right) < 0.1 * abs(right) or _is_within_spread(answer):
+    if abs(yours - right) < 0.1 * abs(right):
         remedy = "Rounding may be the cause: keep more digits in the steps on the way."
     return Finding("wrong", answer.name, message, remedy)

@@ -68,13 +68,18 @@ class _Doctor:
 
     def vanishing(self) -> Iterator[Finding]:
         reached = [layer for layer in self.chain if self.flows[layer].delta]
-        if not reached or not self._beyond(reached[0], direction=-1, depth=6):
+        if not reached:
             return
-        _, slopes = self.measured.mean_factors(self._from(reached[0]))
+        # Of layers that stand side by side, such as a cell's gates, one is enough to carry δ.
+        level = (layer for layer in self.measured.layers if layer.height == reached[0].height)
+        first = max(level, key=lambda layer: self.flows[layer].delta)
+        if not self._beyond(first, direction=-1, depth=6):
+            return
+        _, slopes = self.measured.mean_factors(spine([first])[:-1])
         effect = "so it hardly learns"
-        if self.flows[reached[0]].step:
+        if self.flows[first].step:
             effect = "so nothing is learned from that far back"
-            remedy = "Use shorter sequences, a gated cell, or a path that adds the old state on."
+            remedy = "Use shorter sequences, or carry the old state on by a sum or an open gate."
         elif slopes is not None and slopes < 0.3:
             remedy = (
                 'Use relu with init="he" or tanh with init="xavier", skip connections, or '
@@ -82,7 +87,7 @@ class _Doctor:
             )
         else:
             remedy = 'Start with larger weights: init="he" for relu, init="xavier" for tanh.'
-        yield self._drift("vanishing", reached[0], effect, remedy)
+        yield self._drift("vanishing", first, effect, remedy)
 
     def exploding(self) -> Iterator[Finding]:
         finite = [layer for layer in self.chain if math.isfinite(self.flows[layer].delta)]
@@ -93,9 +98,6 @@ class _Doctor:
                 "the gradient with optim.clip_grad_norm_."
             )
             yield self._drift("exploding", worst, "so an update is likely to overshoot", remedy)
-
-    def _from(self, layer: Layer) -> list[Layer]:
-        return self.chain[self.chain.index(layer) : -1]
 
     def _beyond(self, layer: Layer, direction: int, depth: int) -> bool:
         """Whether δ has grown (1) or shrunk (−1) too far between the output and `layer`."""
@@ -109,7 +111,7 @@ class _Doctor:
 
     def _drift(self, kind: str, layer: Layer, effect: str, remedy: str) -> Finding:
         flow = self.flows[layer]
-        factors = zip(("W", "f′"), self.measured.mean_factors(self._from(layer)), strict=True)
+        factors = zip(("W", "f′"), self.measured.mean_factors(spine([layer])[:-1]), strict=True)
         causes = " and ".join(f"{number(x, 2)} ({by})" for by, x in factors if x is not None)
         message = (
             f"At {flow.label}, δ is {number(flow.delta / self.output_delta, 2)} times that of the "
@@ -233,7 +235,9 @@ class _Doctor:
     def zero_gradient(self) -> Iterator[Finding]:
         gradients = self.measured.gradients
         # A bias is left out: before a normalisation its gradient is rightly zero.
-        weights = dict.fromkeys(layer.weights[0] for layer in self.measured.layers)
+        # One neuron among others may be off, so a row of them counts only as a whole.
+        layers = (x for x in self.measured.layers if not (x.grid and self.flows[x].weight_gradient))
+        weights = dict.fromkeys(layer.weights[0] for layer in layers)
         idle = [self.names[w] for w in weights if w in gradients and not length(gradients[w])]
         if idle and self._has_error:
             where = listed(idle)

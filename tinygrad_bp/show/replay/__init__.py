@@ -29,17 +29,18 @@ class Replay:
     """A player that shows itself in a notebook. `html` is the page, and `save` writes it."""
 
     def __init__(self, picture: Picture, still: Picture, steps: list[Step]) -> None:
-        self._picture, self._still, self.steps = picture, still, steps
+        self._picture, self._still = picture, still
+        self._script = json.dumps([*map(_for_page, steps)], ensure_ascii=False)
+        # Without their cards, which would keep the graph alive.
+        self.steps = [Step(x.phase, x.text, x.equation, remark=x.remark) for x in steps]
 
     @property
     def html(self) -> str:
         # The links and titles are only there to carry ids through Graphviz.
         svg = re.sub(r"</?a\b[^>]*>|<title>.*?</title>|<!--.*?-->", "", self._picture.svg)
-        steps = json.dumps([*map(_for_page, self.steps)], ensure_ascii=False)
+        steps = self._script.replace("</", "<\\/").replace("<!", "\\u003c!")
         page = Template(files(__package__).joinpath("player.html").read_text(encoding="utf-8"))
-        return page.substitute(
-            style=mathml.STYLE, svg=svg, steps=steps.replace("</", "<\\/").replace("<!", "\\u003c!")
-        )
+        return page.substitute(style=mathml.STYLE, svg=svg, steps=steps)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the page to an .html file, which works offline."""
