@@ -728,3 +728,20 @@ def test_ctrl_c_while_state_is_handed_back_leaves_whole_steps(backend, call):
         call(step)
     call(twin_step)
     assert_same("numpy", everything(net, opt), everything(twin, twin_opt))
+
+
+@pytest.mark.parametrize(("rows", "outputs"), [(8, 2), (11, 70), (19, 3)])
+@pytest.mark.parametrize("turned", [False, True])
+def test_products_that_are_computed_transposed(backend, rows, outputs, turned):
+    x, t = RNG.normal(size=(rows, 9)), RNG.random((rows, outputs))
+
+    def ending(path):
+        net = nn.BPNetwork([9, 90, 83, outputs], "tanh", rng=0)
+        if turned:  # as PyTorch keeps its weights
+            layer = net.layers[1]
+            layer.weight = nn.Parameter(layer.weight.data.T)
+            layer.forward = lambda x: x @ layer.weight.T + layer.bias
+        opt = optim.SGD(net.parameters(), lr=0.1)
+        return {"loss": stepper(path, net, nn.mse_loss, opt)(x, t)} | everything(net, opt)
+
+    assert_same(backend, ending(backend), ending("eager"))

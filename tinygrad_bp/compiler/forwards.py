@@ -17,7 +17,7 @@ _OPERATORS = {
     operator.pow: "a ** b", operator.matmul: "a @ b", operator.neg: "-a", operator.lt: "a < b",
     operator.le: "a <= b", operator.gt: "a > b", operator.ge: "a >= b",
 }  # fmt: skip
-_PLAINER = {"at_least": "np.maximum", "at_most": "np.minimum"}  # shortcuts with the same values
+_PLAINER = {"at_least": "np.maximum"}  # a shortcut with the same values
 
 Number = Callable[[float], ast.expr]
 

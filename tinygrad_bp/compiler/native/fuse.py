@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -58,6 +59,7 @@ class _Layout:
 
     def __init__(self) -> None:
         self.lines: list[Var] = []
+        self.rearranged: dict[Var, Var] = {}  # views, and their copies in rows
         self._views: dict[Var, tuple[Var, Array]] = {}
 
     def find(self, var: Var) -> tuple[Var, Array]:
@@ -84,10 +86,21 @@ class _Layout:
             return
         if line.kind in PRODUCTS:  # vectors run along the rows of all but the first factor
             line.args = line.args[0], *map(self._in_rows, line.sources[1:])
+        else:  # loops can read any layout, but a transposed one only a number at a time
+            line.args = tuple([self._in_rows(x) if self._is_turned(x) else x for x in line.args])
         self.lines.append(line)
 
+    def _is_turned(self, arg: Any) -> TypeGuard[Var]:
+        if is_number(arg) or len(arg.shape) != 2 or min(arg.shape) < 2:
+            return False
+        return bool(self.find(arg)[1].strides[0] == arg.dtype.itemsize)
+
     def _in_rows(self, var: Var) -> Var:
-        return var if self.find(var)[1].strides[-1] == var.dtype.itemsize else self.copy(var)
+        if self.find(var)[1].strides[-1] == var.dtype.itemsize:
+            return var
+        if var not in self.rearranged:
+            self.rearranged[var] = self.copy(var)
+        return self.rearranged[var]
 
     def access(self, var: Var, shape: Shape, seen_as: Shape | None = None) -> Access:
         """`var`, with axes of size 1 put in to give it the shape `seen_as`, then broadcast."""
@@ -118,9 +131,10 @@ def fuse(program: Program) -> tuple[list[Kernel], Var]:
     order = [*reversed(commits), home[loss]]
     rank = {kernel: i for i, kernel in enumerate(order)}
     users: dict[Var, list[tuple[Kernel, bool]]] = defaultdict(list)
+    apart = set(layout.rearranged.values())
 
     def can_join(line: Var, kernel: Kernel) -> bool:
-        if line.kind not in ELEMENTWISE or line.shape != kernel.shape:
+        if line.kind not in ELEMENTWISE or line.shape != kernel.shape or line in apart:
             return False
         if not all(direct for user, direct in users[line] if user is kernel):
             return False

@@ -117,6 +117,9 @@ def _product(lowering: _Lowering, line: Var) -> Any:
     if b.ndim > 2 or line.dtype.kind != "f":
         raise Unsupported(f"'matmul' of {a.dtype} {a.shape} and {b.dtype} {b.shape}")
     a_turned, b_turned = (x.kind == "transpose" for x in line.sources[:2])
+    # Two reasons to compute (bᵀ aᵀ)ᵀ: it turns fewer numbers than b has, or it fills the vectors.
+    small_batch = 2 * (a.size + math.prod(line.shape)) < b.size
+    few_columns = b.shape[-1] <= 4 and len(b) >= 16
     if any(x.dtype != line.dtype for x in (a, b, *bias)):
         return line.op(*[x.astype(line.dtype) for x in (a, b, *bias)])  # type: ignore[misc]
     if a.ndim != 2 or b.ndim != 2:
@@ -128,6 +131,8 @@ def _product(lowering: _Lowering, line: Var) -> Any:
         flat = (b.T @ a.T).T if a_turned and len(a) > 1 else (a * b.T).sum(1, keepdims=True)
     elif len(a) == 1 and b_turned:
         flat = (b.T * a).sum(1).reshape(1, -1)
+    elif len(a) >= 8 and (small_batch if b_turned else a_turned and few_columns):
+        flat = (b.T @ a.T).T
     elif bias and bias[0].shape != b.shape[1:]:
         flat = a @ b
     else:
