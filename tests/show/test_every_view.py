@@ -95,7 +95,11 @@ def by_samples(net, X, T, f):
     return sum(nn.half_sse_loss(net(x), t) for x, t in zip(X, T, strict=True))
 
 
-@pytest.mark.parametrize("write", [by_scalars, by_samples])
+def by_batches(net, X, T, f):
+    return nn.half_sse_loss(net(X[:1]), T[:1]) + nn.half_sse_loss(net(X[1:]), T[1:])
+
+
+@pytest.mark.parametrize("write", [by_scalars, by_samples, by_batches])
 @pytest.mark.parametrize("f", ["tanh", "relu"])
 @pytest.mark.parametrize("sizes", [[3, 4, 5, 2], [2, *[3] * 13, 1]])
 def test_a_network_looks_the_same_however_it_is_written(write, f, sizes):

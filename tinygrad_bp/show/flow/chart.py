@@ -21,7 +21,8 @@ from tinygrad_bp.show.painting.colours import (
     PARAMETER,
     GradientScale,
 )
-from tinygrad_bp.show.reading.layers import Layer, spine
+from tinygrad_bp.show.reading.chains import spine
+from tinygrad_bp.show.reading.layers import Layer
 from tinygrad_bp.show.reading.names import Names
 from tinygrad_bp.show.text import counted, number, printable
 

@@ -14,8 +14,9 @@ import numpy as np
 from tinygrad_bp.engine import Array, Tensor
 from tinygrad_bp.show.findings import Finding
 from tinygrad_bp.show.flow.sizes import Measurement, length
+from tinygrad_bp.show.reading.chains import spine
 from tinygrad_bp.show.reading.graph import calls, node_of
-from tinygrad_bp.show.reading.layers import Activation, Layer, spine
+from tinygrad_bp.show.reading.layers import Activation, Layer
 from tinygrad_bp.show.reading.names import Names
 from tinygrad_bp.show.reading.shadow import redone
 from tinygrad_bp.show.reading.snapshot import Snapshot

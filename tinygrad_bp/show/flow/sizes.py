@@ -13,8 +13,9 @@ import numpy as np
 
 from tinygrad_bp.engine import Node, Observer, Tensor, backpropagate, topological_sort
 from tinygrad_bp.nn.deltas import tracked_loss
+from tinygrad_bp.show.reading.chains import side_by_side
 from tinygrad_bp.show.reading.graph import node_of
-from tinygrad_bp.show.reading.layers import Layer, find_layers, side_by_side
+from tinygrad_bp.show.reading.layers import Layer, find_layers
 from tinygrad_bp.show.text import rms
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from tinygrad_bp import nn
 from tinygrad_bp.engine import Array, Node, Tensor, backpropagate, topological_sort
+from tinygrad_bp.show.reading.chains import side_by_side, spine
 from tinygrad_bp.show.reading.graph import LOSSES, node_of
-from tinygrad_bp.show.reading.layers import Layer, find_layers, side_by_side, spine
+from tinygrad_bp.show.reading.layers import Layer, find_layers
 from tinygrad_bp.show.text import counted, printable, shape_text
 
 MOST_LAYERS, AT_EACH_END = 12, 3
@@ -114,7 +115,7 @@ class Diagram:
         self._place = {tensor: at for at, tensor in enumerate(self._order)}
         layers = side_by_side(find_layers(self._order))
         self._gradients = backpropagate(root, order=self._order) if is_loss else None
-        self._sample, self.samples = sample, 1
+        self._sample, self._skipped, self.samples = sample, 0, 1
         self.columns: list[Column] = []
         self.notes: list[str] = []
 
@@ -144,15 +145,18 @@ class Diagram:
                 f"sample counts from 0, and there are {counted(self.samples, 'row')}, so it cannot "
                 f"be {self._sample}."
             )
-        return np.asarray(rows[min(self._sample, len(rows) - 1)], float)
+        return np.asarray(rows[min(self._sample - self._skipped, len(rows) - 1)], float)
 
     def _add(self, layer: Layer, title: str) -> None:
         activation = printable(layer.activation.name) if layer.activation else ""
         neurons = [layer]
-        if layer.grid:
-            samples = len(layer.grid[0])
-            neurons = [uses[min(self._sample, samples - 1)] for uses in layer.grid]
-            self.samples = max(self.samples, samples)
+        if layer.grid:  # a loop over samples or over batches: find the round that holds the sample
+            zs = [use.z for use in layer.grid[0]]
+            rows = (z.size // max(z.shape[layer.unit_axis], 1) if z.ndim else 1 for z in zs)
+            starts = np.cumsum([0, *rows])
+            at = int(np.searchsorted(starts[:-1], self._sample, "right")) - 1
+            self._skipped, self.samples = int(starts[at]), int(starts[-1])
+            neurons = [uses[at] for uses in layer.grid]
         if all(map(_is_neuron, neurons)):
             self._add_neurons(neurons, title, activation)
             return

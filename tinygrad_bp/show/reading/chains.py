@@ -1,0 +1,45 @@
+"""Layers as a row from the input to the loss, for the views that draw them so."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from tinygrad_bp.engine import Tensor
+from tinygrad_bp.show.reading.layers import Layer
+
+
+def side_by_side(layers: list[Layer]) -> list[Layer]:
+    """Join what one would call a single layer: scalar neurons in a row, and a loop over samples.
+
+    The `grid` of a joined layer has a list per neuron, or just one list, with a layer per sample.
+    """
+    levels: dict[int, dict[Tensor, list[Layer]]] = defaultdict(dict)
+    for layer in layers:
+        levels[layer.height].setdefault(layer.weights[0], []).append(layer)
+    grids = [list(level.values()) for level in levels.values()]
+    is_recurrent = sum(map(len, grids)) > len({layer.weights[0] for layer in layers})
+    if is_recurrent or len(grids) == len(layers) or not all(map(_is_regular, grids)):
+        return layers
+    joined = [
+        replace(grid[0][0], grid=grid, number=number, step=None, forks=False)
+        for number, grid in enumerate(grids, layers[0].number)
+    ]
+    for layer, following in pairwise(joined):
+        layer.next = following
+    return joined
+
+
+def _is_regular(grid: list[list[Layer]]) -> bool:
+    parts = [part for uses in grid for part in uses]
+    kinds = {(bool(x.products), x.activation and x.activation.name) for x in parts}
+    are_neurons = all(x.products and x.z.ndim == 0 for x in parts)
+    return len(kinds) == len(set(map(len, grid))) == 1 and (len(grid) == 1 or are_neurons)
+
+
+def spine(layers: Sequence[Layer]) -> list[Layer]:
+    """The longest chain of layers from the input to the loss."""
+    chain = [layers[0]]
+    while chain[-1].next:
+        chain.append(chain[-1].next)
+    return chain
