@@ -397,6 +397,21 @@ def test_float32_stays_float32_beside_masks_integers_and_a_captured_float64(back
     assert_same(backend, ending(backend), ending("eager"))
 
 
+@pytest.mark.parametrize(("data", "weights"), [("float64", "float32"), ("float32", "float64")])
+def test_data_keeps_its_precision_until_it_meets_a_weight(backend, data, weights):
+    start = (
+        1e9 if data == "float64" else 0.1
+    )  # float32 has no digits left for the seconds of a date
+
+    def ending(path):
+        net = nn.Sequential(lambda x: x - start, nn.Linear(3, 2, dtype=weights, rng=0))
+        net, opt, step = build(path, net)
+        loss = step((X + start).astype(data), T.astype(data))
+        return {"loss": np.array(loss, weights)} | everything(net, opt)
+
+    assert_same(backend, ending(backend), ending("eager"))
+
+
 def test_unsigned_data_does_not_wrap(backend):
     def ending(path):
         net = nn.Sequential(bp.sigmoid, nn.Linear(3, 2, rng=0))

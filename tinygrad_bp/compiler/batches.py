@@ -15,17 +15,19 @@ def precision(params: Iterable[Tensor]) -> np.dtype[Any]:
     return np.result_type(*{p.dtype for p in params})
 
 
-def as_batch(data: Any, dtype: np.dtype[Any]) -> Array:
-    """`data` in C order, with real numbers as `dtype`. Whole ones stay: they may be labels."""
+def as_batch(data: Any, dtype: np.dtype[Any] | None = None) -> Array:
+    """`data` in C order, with real numbers as `dtype` if given. Whole ones may be labels."""
     array = as_numbers(data)
     own = array.dtype
     if own.kind == "u":  # unsigned numbers would wrap below zero
         own = np.promote_types(own, np.int32)
-    # The type alone has this machine's byte order, which data from a file may lack.
-    return np.asarray(array, dtype if own.kind == "f" else own.type, order="C")
+    if own.kind == "f" and dtype is not None:
+        own = dtype
+    # The code alone has this machine's byte order, which data from a file may lack.
+    return np.asarray(array, "d" if own.char in "eg" else own.char, order="C")
 
 
-def as_rows(X: Any, T: Any, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+def as_rows(X: Any, T: Any, dtype: np.dtype[Any] | None = None) -> tuple[Array, Array]:
     """Inputs and targets as arrays with one row per sample. They are copied only if need be."""
     X, T = as_batch(X, dtype), as_batch(T, dtype)
     if not X.ndim or not T.ndim or len(X) != len(T):

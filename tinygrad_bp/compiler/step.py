@@ -52,7 +52,7 @@ class Step(Unwatched):
             # detect_anomaly sees only ops that run on Tensors, so under it each batch is traced.
             if change is not None or mode.observers:
                 self._forget()
-            x, t = as_batch(x, self._dtype), as_batch(t, self._dtype)
+            x, t = as_batch(x), as_batch(t)
             return self._runner(x, t).step(x, t)
 
     def run(
@@ -77,7 +77,7 @@ class Step(Unwatched):
         with self._lock:
             if self._watch.change() is not None:
                 self._forget()
-            X, T = as_rows(X, T, self._dtype)
+            X, T = as_rows(X, T)
             size = batch_rows(batch_size, len(X))
             left = len(X) % size
             short = self._runner(X[-left:], T[-left:]) if left else None
@@ -108,7 +108,6 @@ class Step(Unwatched):
 
     def _forget(self) -> None:
         self._runners.clear()
-        self._dtype = precision(self._optimizer.params)
         self._look()
 
     def _look(self) -> None:
@@ -153,7 +152,8 @@ class Step(Unwatched):
 
         before = [(x, x._value, x._lent) for x in traced.binding.written]
         try:
-            return is_summed(loss, traced.output._value if single else np.zeros(1, self._dtype), t)
+            y = traced.output._value if single else np.zeros(1, precision(self._optimizer.params))
+            return is_summed(loss, y, t)
         except Exception as error:
             error.add_note(
                 "run() tried the loss on a batch of twice the size, to learn whether it is a sum "
