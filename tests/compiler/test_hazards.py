@@ -4,6 +4,7 @@ import _thread
 import copy
 import gc
 import pickle
+import random
 import subprocess
 import sys
 import threading
@@ -454,6 +455,18 @@ def noisy(net, y):
     return y + RNG.normal(size=y.shape)
 
 
+def rarely_dropped(net, y):
+    return y if RNG.random() < 0.999 else 0 * y
+
+
+def rarely_dropped_by_numpy(net, y):
+    return y if np.random.rand() < 0.999 else 0 * y
+
+
+def rarely_dropped_by_python(net, y):
+    return y if random.uniform(0, 1) < 0.999 else 0 * y
+
+
 def counting(net, y):
     net.calls = getattr(net, "calls", 0) + 1
     return y if net.calls < 100 else 2 * y
@@ -464,7 +477,17 @@ def remembering(net, y):
     return y + net.memory
 
 
-@pytest.mark.parametrize("forward", [noisy, counting, remembering])
+@pytest.mark.parametrize(
+    "forward",
+    [
+        noisy,
+        rarely_dropped,
+        rarely_dropped_by_numpy,
+        rarely_dropped_by_python,
+        counting,
+        remembering,
+    ],
+)
 def test_a_model_that_differs_from_call_to_call_raises(backend, forward):
     net = Function(forward)
     net.memory = Tensor(np.zeros((8, 2)))

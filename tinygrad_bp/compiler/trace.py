@@ -239,12 +239,15 @@ def trace(model: Any, loss: Any, optimizer: Optimizer, x: Array, t: Array) -> Tr
             f"{type(optimizer).__name__} has a step() of its own, which a compiled step would "
             "never call. Put the rule in update(), or train without compiling."
         )
-    tracers, watches = [], [Watch([model, loss], optimizer)]
+    tracers, watches, draws = [], [Watch([model, loss], optimizer)], []
+    outside = Watch([model, loss], optimizer)
+    outside.follow_code()
     for later in 0, 1:
         with _lock, _advanced(optimizer, later):
             tracers.append(StepTracer(optimizer, watches[0].tensors))
             tracers[-1].run(model, loss, x, t)
         watches.append(Watch([model, loss], optimizer))
+        draws.append(outside.randomness())
     first, second = tracers
     lasting = {tensor: None for tensor in second.old if tensor in first.old}
     (program, binding), (again, rebinding) = first.program(lasting), second.program(lasting)
@@ -253,6 +256,7 @@ def trace(model: Any, loss: Any, optimizer: Optimizer, x: Array, t: Array) -> Tr
     )
     if (
         carried_over
+        or draws[0] != draws[1]  # a random choice may well come out the same twice
         or (program.key(), binding.key()) != (again.key(), rebinding.key())
         or watches[1].plain_values() != watches[2].plain_values()
     ):

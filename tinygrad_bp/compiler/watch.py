@@ -2,12 +2,14 @@
 
 import dis
 import math
+import pickle
+import random
 import sys
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -40,6 +42,7 @@ class Watch:
         self._contents: list[tuple[Any, Any, str]] = []  # of arrays and sets
         self._functions: list[FunctionType] = []
         self._owners: list[Any] = []  # classes and Python modules
+        self._generators: list[Any] = []
         self._largest = math.inf
         self._seen: dict[int, Any] = {}  # each thing is held, so that its id stays its own
         for root in *roots, optimizer:
@@ -68,6 +71,8 @@ class Watch:
             if kind == "LOAD_GLOBAL" and name in space:
                 self._items.append((space, name, space[name]))
                 self._visit(space[name], name)
+            if name == "random":  # it may draw from numpy's or Python's global generator
+                self._visit((np.random.mtrand._rand, random.random))
         for cell in function.__closure__ or ():
             self._note_attribute(cell, "cell_contents")
         self._note_attribute(function, "__code__")  # IPython's autoreload replaces it
@@ -97,9 +102,11 @@ class Watch:
             pass
         elif isinstance(thing, np.ndarray | set):
             self._contents.append((thing, _contents(thing), path))
-        elif isinstance(thing, MethodType):
+        elif isinstance(thing, np.random.Generator | np.random.RandomState | random.Random):
+            self._generators.append(thing)
+        elif isinstance(thing, MethodType | BuiltinMethodType):
             self._visit(thing.__self__, path, depth)
-            self._visit(thing.__func__)
+            self._visit(getattr(thing, "__func__", None))
         elif isinstance(thing, property):
             self._visit(thing.fget)
         elif isinstance(thing, FunctionType):
@@ -151,6 +158,10 @@ class Watch:
             if _contents(thing) != contents:
                 return key
         return None
+
+    def randomness(self) -> bytes:
+        """Where each random generator stands."""
+        return pickle.dumps(self._generators)
 
     def plain_values(self) -> list[Any]:
         """The numbers and text among the attributes, and the kinds of the other things."""
