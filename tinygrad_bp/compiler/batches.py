@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,17 @@ def precision(params: Iterable[Tensor]) -> np.dtype[Any]:
 def as_batch(data: Any, dtype: np.dtype[Any] | None = None) -> Array:
     """`data` in C order, with real numbers as `dtype` if given. Whole ones may be labels."""
     array = as_numbers(data)
-    own = array.dtype
+    return np.asarray(array, _stored_as(array.dtype, dtype), "C")
+
+
+@cache
+def _stored_as(own: np.dtype[Any], real: np.dtype[Any] | None) -> np.dtype[Any]:
     if own.kind == "u":  # unsigned numbers would wrap below zero
         own = np.promote_types(own, np.int32)
-    if own.kind == "f" and dtype is not None:
-        own = dtype
+    if own.kind == "f" and real is not None:
+        own = real
     # The code alone has this machine's byte order, which data from a file may lack.
-    return np.asarray(array, "d" if own.char in "eg" else own.char, order="C")
+    return np.dtype("d" if own.char in "eg" else own.char)
 
 
 def as_rows(X: Any, T: Any, dtype: np.dtype[Any] | None = None) -> tuple[Array, Array]:

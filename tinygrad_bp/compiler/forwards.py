@@ -28,7 +28,7 @@ def literal(value: Any) -> ast.expr:
     if isinstance(value, np.ndarray):
         text = f"np.array({value.tolist()}, np.{value.dtype.name})"
         text += "" if value.size else f".reshape({value.shape})"
-        text += ".copy('F')" if np.isfortran(value) else ""  # BLAS rounds by layout
+        text += ".copy('F')" if value.flags.fnc else ""  # BLAS rounds by layout
     return _filled(text, {name: ast.Name(f"np.{name}") for name in ("inf", "nan")})
 
 
