@@ -50,6 +50,8 @@ def gradient(f, x):
         lambda x: np.pad(x, [(0, 1), (2, 2), (1, 0)], constant_values=7),
         lambda x: np.dot(x[0, 0], X.transpose(0, 2, 1)),
         lambda x: np.dot(x, X[0].T),
+        lambda x: np.pad(x, (1, 2), constant_values=(5, 7)),
+        lambda x: np.pad(x, 1, constant_values=[(1, 2), (3, 4), (5, 6)]),
         lambda x: np.dot(2, x),
         lambda x: np.outer(x, x[0]),
         lambda x: np.einsum("bij,bkj->bik", x, x),
@@ -167,6 +169,12 @@ def test_gelu_is_exact_far_into_its_tail():
     expected = [x * math.erfc(-x / math.sqrt(2)) / 2 for x in z]
     assert_allclose(bp.gelu(z), expected, rtol=1e-13)
     assert_allclose(bp.gelu(z.astype("float32")), expected, rtol=3e-5)
+
+
+def test_argmax_over_several_axes():
+    expected = [X[:, i].argmax() for i in range(3)]
+    assert Tensor(X).argmax((-1, 0)).tolist() == expected
+    assert bp.argmin(-X, (0, 2), keepdims=True).tolist() == [[[i] for i in expected]]
 
 
 def test_a_mask_tensor_is_not_taken_for_positions():

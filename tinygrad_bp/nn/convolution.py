@@ -47,7 +47,7 @@ class Conv2d(_Sliding):
 
     `weight` has PyTorch's shape: (out_channels, in_channels, height, width).
 
-    >>> nn.Conv2d(1, 6, 3, padding=1)(np.ones((5, 1, 8, 8))).shape
+    >>> nn.Conv2d(1, 6, 3, padding="same")(np.ones((5, 1, 8, 8))).shape
     (5, 6, 8, 8)
     """
 
@@ -57,13 +57,19 @@ class Conv2d(_Sliding):
         out_channels: int,
         kernel_size: Size,
         stride: Size = 1,
-        padding: Size = 0,
+        padding: Size | str = 0,
         *,
         bias: bool = True,
         init: str = "fan_in",
         dtype: DTypeLike = "float64",
         rng: Seed = None,
     ) -> None:
+        if isinstance(padding, str):
+            height, width = _pair("kernel_size", kernel_size)
+            same = checks.choice("padding", padding, ("same", "valid")) == "same"
+            if same and (height * width % 2 == 0 or _pair("stride", stride) != (1, 1)):
+                raise ValueError('padding="same" needs an odd kernel_size and a stride of 1.')
+            padding = (height // 2, width // 2) if same else 0
         super().__init__(kernel_size, stride, padding)
         self.in_channels = checks.count("in_channels", in_channels)
         self.out_channels = checks.count("out_channels", out_channels)

@@ -57,10 +57,12 @@ def _on_arrays(function: Any, args: Any, keywords: dict[str, Any]) -> Any:
             return x
         if getattr(x, "requires_grad") and mode.recording and function not in _QUESTIONS:  # noqa: B009
             given = f" with {', '.join(keywords)}=" if keywords else ""
+            in_place = " For `array += tensor`, write `array = array + tensor`."
             raise TypeError(
-                f"np.{function.__name__}{given} has no gradient rule here. Pass tensor.data to do "
-                "without the gradient, or define the op with bp.primitive. (For `array += tensor`, "
-                "write `array = array + tensor`.)"
+                f"numpy's {function.__name__}{given} has no gradient rule here. Pass tensor.data "
+                "to do without the gradient, or build it from other ops or with bp.primitive."
+                + in_place
+                * ("out" in keywords)
             )
         with no_grad():
             array = np.asarray(x)

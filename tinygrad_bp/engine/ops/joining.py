@@ -121,7 +121,7 @@ def _pad(x: Array, widths: Widths, value: float) -> Array:
 pad_op = Op("pad", _pad, lambda g, y, x, widths, value: g[_inside(x.shape, widths)])
 
 
-def pad(x: Value, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Value:
+def pad(x: Value, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Value:
     """Surround `x` with a constant or, as `mode` says, with its own numbers.
 
     >>> bp.pad(Tensor([1, 2]), 1)
@@ -133,6 +133,12 @@ def pad(x: Value, pad_width: Any, mode: str = "constant", constant_values: float
     widths = tuple([(before, after) for before, after in table.tolist()])
     if any(min(pair) < 0 for pair in widths):
         raise ValueError(f"pad_width cannot be negative, as in {pad_width}. To crop, slice.")
+    if mode == "constant" and isinstance(constant_values, tuple | list | np.ndarray):
+        for (axis, side), value in np.ndenumerate(np.broadcast_to(constant_values, table.shape)):
+            margin = np.zeros_like(table)
+            margin[axis, side] = table[axis, side]
+            x = pad(x, margin, constant_values=value)
+        return x
     if mode == "constant":
         return pad_op(x, widths=widths, value=setting("constant_values", constant_values))
     if mode not in ("edge", "reflect", "symmetric", "wrap"):

@@ -1,6 +1,7 @@
 """Ops that sum up many numbers in one. The gradient spreads back over all of them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygrad_bp.engine.arrays import Array
 from tinygrad_bp.engine.op import Op, Recorder, Value
-from tinygrad_bp.engine.ops.shapes import Axes, Shape, broadcast_op, ravel, shaped
+from tinygrad_bp.engine.ops.shapes import Axes, Shape, broadcast_op, expand_dims, ravel, shaped
 from tinygrad_bp.engine.ops.shortcuts import running_total, sum_of_products
 
 
@@ -205,22 +206,34 @@ argmax_op = Op("argmax", np.argmax)
 argmin_op = Op("argmin", np.argmin)
 
 
-def argmax(x: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
+def _position(op: Op, x: Value, axis: Axes, keepdims: bool) -> Value:
+    """Over several axes, a position counts through them in order, as it does for `axis=None`."""
+    if not isinstance(axis, Sequence):
+        return op(x, axis=axis, keepdims=keepdims)
+    x = shaped(x)
+    axes = tuple(sorted(axes_of(x, axis)))
+    kept = [i for i in range(x.ndim) if i not in axes]
+    rows = x.transpose(*kept, *axes).reshape(*[x.shape[i] for i in kept], _count(x, axes))
+    found = op(rows, axis=-1, keepdims=False)
+    return expand_dims(found, axes) if keepdims else found
+
+
+def argmax(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """The position of the largest number. It has no gradient.
 
     >>> bp.argmax(Tensor([1, 5, 2])).item()
     1
     """
-    return argmax_op(x, axis=axis, keepdims=keepdims)
+    return _position(argmax_op, x, axis, keepdims)
 
 
-def argmin(x: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
+def argmin(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """The position of the smallest number. It has no gradient.
 
     >>> bp.argmin(Tensor([1, 5, 2])).item()
     0
     """
-    return argmin_op(x, axis=axis, keepdims=keepdims)
+    return _position(argmin_op, x, axis, keepdims)
 
 
 def any(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
