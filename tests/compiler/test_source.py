@@ -87,3 +87,11 @@ def test_any_name_becomes_a_harmless_variable(name):
     step = defined_by(source_of(net, nn.cross_entropy, t=T[:, 0]))
     assert len(inspect.signature(step).parameters) == 5
     assert len(step(X, T[:, 0], *net.state_dict().values(), 0.5)) == 3
+
+
+def test_integer_data_keeps_its_names():
+    net = nn.BPNetwork([2, 1])
+    step = bp.compile(net, nn.half_sse_loss, optim.SGD(net.parameters()), "numpy")
+    step([[0, 1], [1, 1]], [[1], [0]])
+    assert "z1 = x @ W1 + b1" in step.source
+    assert "(y - t)" in step.source
