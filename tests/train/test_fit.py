@@ -1,5 +1,7 @@
 """`fit`: the procedure, the rules that stop it, and what it says when something is wrong."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -165,7 +167,7 @@ def test_it_says_when_the_output_cannot_reach_the_targets():
     with pytest.warns(TrainingWarning, match="sigmoid output.*cannot reach.*from 0 to 4"):
         bp.fit(nn.BPNetwork([1, 3, 1]), X, range(5), epochs=1)
     bp.fit(nn.BPNetwork([1, 3, 1]), X, X / 4, epochs=1)
-    bp.fit(nn.BPNetwork([1, 3, 5]), X, range(5), nn.cross_entropy, epochs=1)
+    bp.fit(nn.BPNetwork([1, 3, 5], output="relu"), X, range(5), nn.cross_entropy, epochs=1)
 
 
 def test_only_long_runs_of_the_librarys_own_parts_compile_unasked():
@@ -202,7 +204,7 @@ def test_stale_gradients_and_no_grad_change_nothing():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"X": pd.DataFrame({"a": [0, 1], "b": [1, None], "c": 0})}, "nan in row 1, column 'b'"),
+        ({"X": pd.DataFrame({"a": [0, 1], "b": [1, None], "c": 0})}, "'b' of X holds NaN"),
         ({"T": [1, 2, 3]}, "one row per sample"),
         ({"X": np.ones((5, 3)), "T": np.ones((5, 2))}, r"\(5, 1\) and the target \(5, 2\)"),
         ({"X": np.ones((5, 2)), "T": np.ones(5)}, r"shape \(5, 2\)"),
@@ -228,10 +230,10 @@ def test_bad_input_is_refused_before_anything_changes(change, message):
 
 
 def test_an_error_in_a_late_batch_leaves_the_model_as_it_was():
-    net = nn.BPNetwork([3, 2], rng=0)
+    net = nn.Linear(3, 2, rng=0)
     with pytest.raises(ValueError, match="one is 5"):
         bp.fit(net, np.eye(3), [0, 1, 5], nn.cross_entropy, epochs=2, batch_size=1, shuffle=False)
-    assert_array_equal(weights(net), weights(nn.BPNetwork([3, 2], rng=0)))
+    assert_array_equal(weights(net), weights(nn.Linear(3, 2, rng=0)))
 
 
 def test_only_a_long_run_shows_a_progress_bar(capsys, monkeypatch):
@@ -252,3 +254,100 @@ def test_the_history_plots_itself():
     assert_array_equal(lines["training"].get_ydata(), history.loss)
     assert_array_equal(lines["validation"].get_ydata(), history.validation_loss)
     assert lines["best epoch"].get_xdata() == history.best_epoch
+
+
+@pytest.mark.parametrize("flat_output", [False, True])
+def test_an_own_loss_does_not_pair_every_output_with_every_target(flat_output):
+    X, T = table()
+
+    def trained(T):
+        net = nn.Sequential(regressor(), (lambda y: y[:, 0]) if flat_output else nn.Identity())
+        history = bp.fit(net, X, T, lambda y, t: ((y - t) ** 2).mean(), epochs=5, validation=(X, T))
+        return [*weights(net), *history.validation_loss]
+
+    assert_array_equal(trained(T[:, 0]), trained(T))
+
+
+def test_an_own_loss_that_wants_a_vector_keeps_it():
+    X, T = table()
+    own = bp.fit(regressor(), X, T[:, 0], lambda y, t: ((y[:, 0] - t) ** 2).mean(), epochs=5)
+    assert_allclose(own.loss, bp.fit(regressor(), X, T, nn.mse_loss, epochs=5).loss)
+
+
+def test_a_loss_may_have_a_weight_for_each_row():
+    (X, T), halves = table(), np.full((30, 1), 0.5)
+    own = bp.fit(regressor(), X, T, lambda y, t: (halves * (y - t) ** 2).sum(), epochs=5)
+    assert_allclose(own.loss, bp.fit(regressor(), X, T, epochs=5).loss)
+
+
+@pytest.mark.parametrize("loss", [lambda y, t: (y - t) ** 2, lambda y, t: np.mean(y.data - t)])
+def test_a_loss_must_give_one_tracked_number(loss):
+    with pytest.raises(TypeError, match="Tensor of one number"):
+        bp.fit(regressor(), *table(), loss)
+
+
+@pytest.mark.parametrize("column", ["?", pd.Timestamp("2020"), pd.array([None] * 30, "Int64")])
+def test_a_bad_column_is_named(column):
+    X, T = table()
+    with pytest.raises((ValueError, TypeError), match=r"Column 'c' of X holds .* row 0"):
+        bp.fit(regressor(), pd.DataFrame(X, columns=[*"abc"]).assign(c=column), T)
+
+
+def test_validation_columns_must_be_the_training_columns():
+    X, T = table()
+    frame = pd.DataFrame(X, columns=[*"abc"])
+    with pytest.raises(ValueError, match="validation columns"):
+        bp.fit(regressor(), frame, T, validation=(frame[[*"cba"]], T))
+
+
+def test_a_validation_loss_of_nan_is_not_convergence():
+    (X, T), net = table(), nn.Sequential(bp.log, regressor())
+    with pytest.warns(TrainingWarning, match="never finite"):
+        assert not bp.fit(net, abs(X), T, validation=(X, T), patience=2).converged
+
+
+def test_a_borrowed_name_does_not_get_own_code_compiled():
+    disguised = functools.wraps(nn.mse_loss)(lambda y, t: nn.mse_loss(y, t))
+    assert bp.fit(regressor(), *table(), disguised, epochs=300).backend == "eager"
+    with_setting = functools.partial(nn.huber_loss, delta=0.5)
+    assert bp.fit(regressor(), *table(), with_setting, epochs=300).backend == "numpy"
+
+
+def test_divergence_restores_the_parameters_of_a_loss_too():
+    net, gain = regressor(), nn.Parameter(1.0)
+    sgd = optim.SGD([*net.parameters(), gain], lr=1e200)
+    with pytest.warns(TrainingWarning, match="Diverged"):
+        bp.fit(net, *table(), lambda y, t: nn.mse_loss(gain * y, t), sgd, batch_size=5)
+    assert gain.item() == 1
+    assert gain.grad is None
+
+
+@pytest.mark.parametrize("callbacks", [[], [lambda history: None]])
+def test_an_explosion_counts_even_if_it_passes(callbacks):
+    net, sizes = regressor(), iter([1] * 6 + [1e12] + [1] * 20)
+
+    def loss(y, t):
+        return nn.mse_loss(y, t) + (next(sizes) if len(t) == 30 else 0)
+
+    with pytest.warns(TrainingWarning, match="Diverged in epoch 7"):
+        bp.fit(net, *table(), loss, epochs=20, callbacks=callbacks)
+
+
+def test_a_loss_that_refuses_nan_leaves_finite_weights():
+    net = regressor()
+
+    def loss(y, t):
+        np.asarray_chkfinite(y.data)
+        return nn.mse_loss(y, t) * (np.nan if sgd.steps[0] == 20 else 1)
+
+    sgd = optim.SGD(net.parameters(), lr=0.01)
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        bp.fit(net, *table(), loss, sgd, batch_size=5)
+    assert np.isfinite(weights(net)).all()
+
+
+@pytest.mark.parametrize("output", ["sigmoid", "softmax"])
+def test_probabilities_given_to_a_loss_of_logits_are_reported(output):
+    net = nn.BPNetwork([3, 3], output=output)
+    with pytest.warns(TrainingWarning, match=f'takes logits.*{output}.*output="linear"'):
+        bp.fit(net, np.eye(3), [0, 1, 2], nn.cross_entropy, epochs=1)

@@ -127,7 +127,7 @@ def test_failing_to_converge_is_a_result_and_not_an_error(residuals, start, mess
 @pytest.mark.parametrize(
     ("residuals", "start", "message"),
     [
-        (lambda b: b.data - 1, [0], "must return one Tensor"),
+        (lambda b: b.data - 1, [0], "must return a Tensor"),
         (bp.log, [-1], "NaN or overflow at the start"),
         (bp.log, [], "first guess"),
         (lambda b: b, np.ones(50_000), "GB of memory.*Adam"),
@@ -193,3 +193,20 @@ def test_a_callback_may_change_the_weights():
 
     history = bp.fit(net, *curve(), optimizer="lm", epochs=2, callbacks=[spoil])
     assert history.loss[1] > 10 * history.loss[0]
+
+
+def test_a_minimum_where_a_derivative_vanishes_is_a_minimum():
+    solution = bp.least_squares(lambda b: bp.cos(b) + 2, 1)
+    assert solution.converged
+    assert_allclose(solution.x, np.pi)
+
+
+def test_a_saddle_is_not_a_minimum_but_an_unused_unknown_is_harmless():
+    t = np.linspace(0, 4, 9)
+    assert not bp.least_squares(lambda b: b[0] ** 2 * t + b[1] - t, [0, 0]).converged
+    assert bp.least_squares(lambda b: b[1] - t, [0, 0]).converged
+
+
+def test_residuals_may_come_as_a_list():
+    solution = bp.least_squares(lambda b: [10 * (b[1] - b[0] ** 2), 1 - b[:1], 0.0], [-1.2, 1])
+    assert_allclose(solution.x, [1, 1])

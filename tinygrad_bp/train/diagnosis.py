@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.compiler.batches import as_rows
-from tinygrad_bp.engine import Array, Tensor
+from tinygrad_bp import nn
+from tinygrad_bp.engine import Array, Tensor, topological_sort
+from tinygrad_bp.nn.losses import Loss
 from tinygrad_bp.optim import Optimizer
 from tinygrad_bp.train.history import History
 
@@ -33,29 +34,36 @@ _RANGES = {
 }
 
 
-def finite_rows(X: Any, T: Any, dtype: np.dtype[Any], part: str) -> tuple[Array, Array]:
-    """Inputs and targets as arrays, if none of their numbers is missing."""
-    X, T = (x.data if isinstance(x, Tensor) else x for x in (X, T))
-    arrays = as_rows(X, T, dtype)
-    for what, given, array in zip(("inputs", "targets"), (X, T), arrays, strict=True):
-        if not np.isfinite(array).all():
-            row, *rest = place = np.argwhere(~np.isfinite(array))[0].tolist()
-            names = getattr(given, "columns", range(array.shape[-1]))
-            column = f", column {names[rest[0]]!r}" if len(rest) == 1 else ""
-            raise ValueError(
-                f"The {part} {what} hold {array[tuple(place)]} in row {row}{column}. Fill in or "
-                "drop the missing values."
-            )
-    return arrays
+def crosses_rows(error: Tensor, y: Tensor, t: Array) -> bool:
+    """Whether a loss has broadcast a column against a vector, which pairs every row with every row.
+
+    That is what `(y - t) ** 2` does, in silence, to outputs (N, 1) and targets (N,).
+    """
+    rows, in_model = len(t), set(topological_sort(y))
+    if rows < 2 or {y.shape, t.shape} != {(rows, 1), (rows,)}:
+        return False
+    for x in topological_sort(error):
+        if x.node and x.shape == (rows, rows) and x not in in_model:
+            tracked = [source.shape for _, source in x.node.edges]
+            if y.shape in tracked and t.shape in {*map(np.shape, x.node.values)} - {*tracked}:
+                return True
+    return False
 
 
-def unreachable_targets(y: Tensor, T: Array) -> str:
+def unreachable_targets(y: Tensor, T: Array, loss: Loss) -> str:
     """Why outputs made like `y` can never equal the targets, or "" if they can."""
-    if y.size * len(T) != T.size * len(y):
-        return ""  # the targets are labels, not values for the outputs
+    are_labels = y.size * len(T) != T.size * len(y)  # not values for the outputs
     while y.node and y.node.op.name in ("reshape", "index", "identity", "cast"):
         y = y.node.inputs[0]
     name = y.node.op.name if y.node and y.node.op.builtin else ""
+    takes_logits = loss in (nn.cross_entropy, nn.binary_cross_entropy_with_logits)
+    if takes_logits and name in ("sigmoid", "softmax"):
+        return (
+            f"{loss.__name__} takes logits, but the {name} output stays between 0 and 1, so no "
+            'class can come near probability 1. Use output="linear".'
+        )
+    if are_labels or takes_logits:
+        return ""
     low, high = _RANGES.get(name, (-math.inf, math.inf))
     least, greatest = float(T.min()), float(T.max())
     if low - 1e-6 <= least and greatest <= high + 1e-6:  # scaling may leave a rounding error

@@ -1,5 +1,6 @@
 """Epochs of gradient descent, eager or compiled."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,13 @@ _STEPS_FOR_NUMPY, _STEPS_FOR_NATIVE = 300, 2000
 def _is_ours(thing: Any) -> bool:
     if isinstance(thing, Op):
         return thing.builtin
-    return str(getattr(thing, "__module__", "")).startswith("tinygrad_bp.")
+    if isinstance(thing, partial):
+        return all(
+            _is_ours(x) for x in (thing.func, *thing.args, *thing.keywords.values()) if callable(x)
+        )
+    # A function's own __module__ may be borrowed, as by functools.wraps.
+    home = getattr(thing, "__globals__", {}).get("__name__", type(thing).__module__)
+    return str(home).startswith("tinygrad_bp.")
 
 
 def _holds_only_ours(owner: Any) -> bool:

@@ -3,18 +3,20 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tinygrad_bp import checks, nn, optim
-from tinygrad_bp.compiler.batches import Batches, batch_rows, precision
+from tinygrad_bp.compiler.batches import Batches, as_rows, batch_rows, precision
 from tinygrad_bp.engine import Array, Tensor, no_grad, recording
 from tinygrad_bp.nn.losses import Loss, is_summed
 from tinygrad_bp.optim.optimizer import trainable
 from tinygrad_bp.rng import Seed, generator
 from tinygrad_bp.train import diagnosis
+from tinygrad_bp.train.cells import finite_numbers, require_same_columns
 from tinygrad_bp.train.first_order import GradientTrainer, choose_backend
 from tinygrad_bp.train.history import History
 from tinygrad_bp.train.run import Run, Trainer, in_mode
@@ -79,10 +81,15 @@ def fit(
     modules = [module for _, module in model.named_modules()]
 
     with in_mode(modules, False), recording(True), np.errstate(all="ignore"):
-        summed = _try_out(model, loss, X, T)
-    validate = held_out and partial(_loss_on, model, modules, loss, held_out, size, summed)
-    if held_out:
-        _loss_on(model, modules, loss, (held_out[0][:2], held_out[1][:2]), size, summed)
+        T, summed = _try_out(model, loss, X, T, size)
+        validate = None
+        if held_out:
+            inputs, targets = held_out
+            if targets.size == len(targets) and T.size == len(T):
+                targets = targets.reshape(-1, *T.shape[1:])
+            batches = Batches(inputs, targets, max(size, 1024), summed)
+            validate = partial(_loss_on, model, modules, loss, batches)
+            validate()  # bad labels among them should not cost an epoch
 
     # Levenberg–Marquardt compares trial steps, so Dropout and its like must hold still. Otherwise,
     # a part that the user has put in evaluation mode within a training model stays in it.
@@ -104,14 +111,17 @@ def fit(
         stateful = method if isinstance(method, optim.Optimizer) else None
         rules = epochs, validate, patience, scheduler, callbacks, progress
         Run(model, stateful, trainer, history, *rules).complete()
-    model.zero_grad()  # the last batch's gradients would add to the user's next backward pass
+    # The last batch's gradients would add to the user's next backward pass.
+    for owner in model, stateful or model:
+        owner.zero_grad()
 
     history.message = _message(history)
     if history.stop_reason == "diverged":
         cause = diagnosis.cause_of_divergence(X, T, history, method, size if summed else 1)
         history.message += " " + cause
     missed_goal = goal is not None and history.stop_reason in ("epochs", "minimum")
-    if missed_goal or history.stop_reason in ("diverged", "interrupted"):
+    unvalidated = history.stop_reason == "validation" and not history.best_epoch
+    if missed_goal or unvalidated or history.stop_reason in ("diverged", "interrupted"):
         warnings.warn(history.message, diagnosis.TrainingWarning, stacklevel=2)
     return history
 
@@ -142,11 +152,16 @@ def _data(
     X: Any, T: Any, validation: Any, dtype: np.dtype[Any], rng: np.random.Generator
 ) -> tuple[Rows, Rows | None]:
     """The rows to train on, and those to validate on."""
-    X, T = diagnosis.finite_rows(X, T, dtype, "training")
+    rows = as_rows(finite_numbers(X, "X"), finite_numbers(T, "T"), dtype)
     if validation is None:
-        return (X, T), None
+        return rows, None
     if isinstance(validation, tuple | list) and len(validation) == 2:
-        return (X, T), diagnosis.finite_rows(validation[0], validation[1], dtype, "validation")
+        parts = []
+        for name, own, other in zip("XT", (X, T), validation, strict=True):
+            require_same_columns(own, other, "validation")
+            parts.append(finite_numbers(other, f"The validation {name}"))
+        return rows, as_rows(parts[0], parts[1], dtype)
+    X, T = rows
     share = checks.number("validation, unless it is a pair (X, T),", validation, below=1)
     kept, held = split(T, share, rng)
     if share and not len(held):
@@ -156,27 +171,38 @@ def _data(
     return (X[kept], T[kept]), (X[held], T[held]) if share else None
 
 
-def _try_out(model: nn.Module, loss: Loss, X: Array, T: Array) -> bool:
-    """Meet any misfit of model, loss and data before a weight changes. Is the loss a sum?"""
-    try:
-        y = model(X[:2])
-        loss(y, T[:2])
-    except ValueError:
-        with no_grad():
-            loss(model(X), T)  # the same error, with the shapes that the user knows
-        raise
+def _try_out(model: nn.Module, loss: Loss, X: Array, T: Array, size: int) -> tuple[Array, bool]:
+    """Meet any misfit of model, loss and data before a weight changes.
+
+    Returns the targets in the shape that the loss needs, and whether the loss is a sum.
+    """
+
+    def first(rows: int) -> tuple[Any, Any, Array]:
+        y = model(X[:rows])
+        return y, loss(y, T[:rows]), T[:rows]
+
+    tried = None
+    with suppress(ValueError, IndexError):  # it may take only whole batches, as with row weights
+        tried = first(2)
+    y, error, t = tried or first(size)
+    if not isinstance(error, Tensor) or error.size != 1:
+        found = "a number per row or output" if isinstance(error, Tensor) else type(error).__name__
+        raise TypeError(
+            f"The loss must return a Tensor of one number, not {found}. Compute it from y without "
+            ".data or .item(), and end with .mean() or .sum()."
+        )
     if not isinstance(y, Tensor) or not y.ndim:
-        return False
-    if reason := diagnosis.unreachable_targets(y, T):
+        return T, False
+    if reason := diagnosis.unreachable_targets(y, T, loss):
         warnings.warn(reason, diagnosis.TrainingWarning, stacklevel=3)
-    return is_summed(loss, y._value, T[:2])
+    if diagnosis.crosses_rows(error, y, t):
+        T = T.reshape(-1, *y.shape[1:])
+    # `is_summed` doubles the rows, which a loss for whole batches cannot take.
+    return T, tried is not None and is_summed(loss, y._value, T[:2])
 
 
-def _loss_on(
-    model: nn.Module, modules: list[nn.Module], loss: Loss, rows: Rows, size: int, summed: bool
-) -> float:
+def _loss_on(model: nn.Module, modules: list[nn.Module], loss: Loss, batches: Batches) -> float:
     with in_mode(modules, False), no_grad():
-        batches = Batches(*rows, max(size, 1024), summed)
         return batches.epoch(lambda x, t: loss(model(x), t).item())
 
 
@@ -192,6 +218,8 @@ def _message(history: History) -> str:
         "interrupted": f"Interrupted after {epochs}, with {loss}.",
         "diverged": f"Diverged in epoch {history.epochs:,}. The weights are back at finite values.",
     }[history.stop_reason]
+    if history.stop_reason == "validation" and not history.best_epoch:
+        sentence = f"Stopped after {epochs}: the validation loss was never finite. Check its rows."
     if history.goal is not None and history.stop_reason in ("epochs", "minimum", "validation"):
         sentence += f" The goal of {history.goal:g} was not met."
     if history.best_epoch and history.stop_reason != "goal":

@@ -78,12 +78,13 @@ class Run:
 
     def __post_init__(self) -> None:
         self.tensors = [tensor for _, tensor in self.model.named_tensors()]
+        self.tensors += self.optimizer.params if self.optimizer else []  # a loss may have its own
         self.goal = -math.inf if self.history.goal is None else self.history.goal
         self.watched = bool(self.validate or self.scheduler or self.callbacks)
         self.bar: Any = None
         self.best: Checkpoint | None = None  # by validation loss
         self.latest = self.safest = Checkpoint(self)  # `safest` had the least training loss
-        self.least = math.inf
+        self.least = self.ceiling = math.inf  # a loss above `ceiling` has exploded
 
     def complete(self) -> None:
         """Train until a rule says to stop, and leave the model with the weights to keep."""
@@ -102,7 +103,8 @@ class Run:
                 self.latest.restore()
                 del history.loss[self.latest.epoch :]
         except Exception:
-            if not history.loss:  # such as a bad label in a late batch: leave nothing half done
+            # Such as a bad label in a late batch, or a loss that refuses NaN.
+            if not history.loss or not Checkpoint(self).is_finite():
                 self.latest.restore()
             raise
         finally:
@@ -118,7 +120,11 @@ class Run:
         """Run up to `epochs` epochs, and give the reason to stop, if there is one."""
         reason, losses = "", self.history.loss
         for count in [1] * epochs if self.watched else [epochs]:
-            losses += self.trainer.run(count, self.goal)
+            new = self.trainer.run(count, self.goal)
+            self.ceiling = 1e8 * max(abs((losses or new)[0]), 1)
+            # It may have come down again, but the rule holds for each epoch.
+            exploded = next((i for i, loss in enumerate(new) if loss > self.ceiling), count)
+            losses += new[: exploded + 1]
             if reason := self._after_epoch():
                 break
         # An epoch's loss judges the weights that it started from.
@@ -133,7 +139,7 @@ class Run:
     def _after_epoch(self) -> str:
         history = self.history
         loss = history.loss[-1]
-        if not math.isfinite(loss) or loss > 1e8 * max(abs(history.loss[0]), 1):
+        if not math.isfinite(loss) or loss > self.ceiling:
             return "diverged"
         if self.validate:
             history.validation_loss.append(error := self.validate())

@@ -7,6 +7,7 @@ import numpy as np
 from tinygrad_bp import checks
 from tinygrad_bp.engine import Array, Tensor, as_numbers
 from tinygrad_bp.rng import Seed, generator
+from tinygrad_bp.train.cells import finite_numbers, require_same_columns
 
 
 def _rows(data: Any) -> Array:
@@ -19,13 +20,11 @@ def _flat(rows: Array) -> Array:
 
 def _table(X: Any, T: Any) -> tuple[Array, Array]:
     """Inputs as real numbers, and targets as they are: they may be text."""
-    X, T = as_numbers(_rows(X)), _rows(T)
+    X, T = np.atleast_1d(finite_numbers(X, "X")), _rows(T)
     if len(X) != len(T) or not len(X):
         raise ValueError(
             f"X has {len(X)} row(s) and T has {len(T)}. Give some samples, and a target for each."
         )
-    if not np.isfinite(X).all():
-        raise ValueError("X holds NaN or infinity. Fill in or drop those rows.")
     return X.astype(X.dtype if X.dtype == np.float32 else np.float64), T
 
 
@@ -150,9 +149,7 @@ def repeated_rows(X_train: Any, X_test: Any) -> Array:
     >>> bp.repeated_rows([[0, 0], [0, 1]], [[1, 1], [0, 1]])
     array([1])
     """
-    names = [list(getattr(X, "columns", [])) for X in (X_train, X_test)]
-    if all(names) and names[0] != names[1]:
-        raise ValueError(f"The training columns are {names[0]}, but the test columns {names[1]}.")
+    require_same_columns(X_train, X_test, "test")
     train, test = (_flat(as_numbers(_rows(X))) for X in (X_train, X_test))
     if train.shape[1] != test.shape[1]:
         raise ValueError(

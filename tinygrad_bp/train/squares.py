@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import checks
-from tinygrad_bp.engine import Array, Tensor, as_array, recording
+from tinygrad_bp.engine import Array, Tensor, as_array, ops, recording
 from tinygrad_bp.train.jacobians import jacobian
 from tinygrad_bp.train.marquardt import FormulaSolver
 
@@ -45,11 +45,12 @@ def least_squares(
     def evaluate(x: Array) -> tuple[Array, Callable[[], Array]]:
         unknowns = Tensor(x.reshape(start.shape), requires_grad=True)
         r = residuals(unknowns)
+        if isinstance(r, list | tuple) and any(isinstance(part, Tensor) for part in r):
+            r = ops.concatenate([np.reshape(part, -1) for part in r])
         if not isinstance(r, Tensor) or not r.requires_grad or not r.size:
             raise TypeError(
-                "The function must return one Tensor of residuals, computed from its argument "
-                "without .data, .item(), float() or the math module. (To join several, use "
-                "bp.stack or bp.concatenate.)"
+                "The function must return a Tensor of residuals, or a list of them, computed from "
+                "its argument without .data, .item(), float() or the math module."
             )
         return as_array(r.data, np.float64).ravel(), lambda: jacobian(r, [unknowns])
 
@@ -75,7 +76,7 @@ def least_squares(
 def _why_stuck(solver: FormulaSolver) -> str:
     """What is wrong with a point that no step improves on, or "" if it is a minimum."""
     J, r = solver.J, solver.residuals
-    if not r @ r:
+    if r @ r < np.finfo(float).tiny:
         return ""
     if not np.isfinite(J).all():
         return "A derivative is NaN or infinite at x. Try another start."
@@ -84,6 +85,17 @@ def _why_stuck(solver: FormulaSolver) -> str:
     # At a minimum the residuals are at right angles to each column of J, or are mere rounding.
     lengths = np.linalg.norm(J, axis=0)
     rounding = 1e-12 * np.linalg.norm(lengths * solver.units * solver.x)
-    if (np.abs(r @ J) <= lengths * (1e-4 * np.linalg.norm(r) + rounding)).all():
-        return ""
-    return "It is stuck on a slope, at a kink or the edge of the domain. Try another start."
+    slopes = np.abs(r @ J)
+    doubtful = ~(slopes < lengths * (1e-4 * np.linalg.norm(r) + rounding))
+    # A column that vanishes has no angle, as for b² at 0. There the cost must rise on both sides,
+    # by more than its slope accounts for.
+    for i in np.flatnonzero(doubtful):
+        nudge = np.zeros(len(slopes))
+        nudge[i] = 1e-4 * (abs(solver.x[i]) + 1)
+        near = np.array([solver.evaluate(solver.x + side * nudge)[0] for side in (-1, 1)])
+        rises = 0.5 * ((near - r) * (near + r)).sum(axis=1)
+        if not rises.min() >= 10 * (slopes * solver.units) @ nudge:
+            return (
+                "It is stuck on a slope, a saddle, a kink or the domain's edge. Try another start."
+            )
+    return ""
