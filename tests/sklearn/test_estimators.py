@@ -185,3 +185,45 @@ def test_a_missing_label_is_not_a_class(missing):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         BPRegressor(**settings).fit(X, Y)
+
+
+def test_dates_and_masked_cells_are_not_read_as_numbers():
+    days = pd.DataFrame({"day": pd.date_range("2020", periods=200)})
+    for table in days, FRAME.join(days):
+        with pytest.raises(TypeError, match=r"Column 'day' of X .* row 0"):
+            BPRegressor().fit(table, Y)
+    with pytest.raises(ValueError, match=r"y holds NaN .* row 0"):
+        BPRegressor().fit(X, days["day"].shift())
+    with pytest.raises(ValueError, match="Column 0 of X holds NaN"):
+        BPRegressor().fit(np.ma.masked_greater(X, 0.9), Y)
+
+
+def test_a_column_that_varies_only_by_rounding_is_constant():
+    model = BPRegressor(random_state=0).fit(np.c_[X, np.where(Y > 14, 0.1 + 0.2, 0.3)], Y)
+    assert_array_equal(model.predict(np.c_[X, Y]), model.predict(np.c_[X, 0 * Y + 0.3]))
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("Int64", "i"), ("boolean", "b"), (object, "b")])
+def test_labels_keep_their_type(dtype, kind):
+    labels = pd.Series(Y > 14, index=range(200, 0, -1)).astype(dtype)
+    predictions = BPClassifier(random_state=0).fit(X, labels).predict(X)
+    assert predictions.dtype.kind == kind
+    assert np.mean(predictions == (Y > 14)) > 0.9
+
+
+def test_labels_of_another_type_are_told_how_to_convert():
+    with pytest.raises(ValueError, match=r"holds Interval.*astype\(str\)"):
+        BPClassifier().fit(X, pd.cut(pd.Series(Y), 3))
+
+
+@pytest.mark.parametrize(("noise", "solver"), [(0.02, "lm"), (1, "adam")])
+def test_a_noisy_curve_is_left_to_adam(noise, solver):
+    y = np.sin(6 * X[:, 0]) + noise * np.random.default_rng(0).normal(size=200)
+    assert BPRegressor(random_state=0).fit(X[:, :2], y).solver_ == solver
+    assert BPRegressor(solver="lm", max_iter=9).fit(X[:, :2], y).solver_ == "lm"
+
+
+def test_a_small_clean_table_is_not_taken_for_noise():
+    rows = np.random.default_rng(0).normal(size=(100, 5))
+    data = rows, (rows**2).sum(axis=1)
+    assert cross_val_score(BPRegressor(random_state=0), *data, cv=FOLDS).mean() > 0.88

@@ -82,3 +82,9 @@ def test_an_activation_that_mixes_neurons_has_source_but_no_formula():
 def test_an_opaque_activation_is_refused(activation):
     with pytest.raises(ValueError, match="cannot be written out"):
         BPRegressor(3, activation, **QUICK).fit(X, Y).export_numpy()
+
+
+def test_dates_as_labels_are_exported_as_their_text():
+    days = np.array(["2020-01-01", "2021-01-01"], "M8[ns]")[(Y.mean() < Y).astype(int)]
+    model = BPClassifier(**QUICK).fit(X, days)
+    assert_array_equal(run(model.export_numpy())["predict"](X).astype("M8[ns]"), model.predict(X))

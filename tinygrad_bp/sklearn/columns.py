@@ -1,59 +1,51 @@
 """The columns of a user's table: what is wrong with them, and how they are scaled."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from tinygrad_bp.engine import Array
+from tinygrad_bp.train.cells import is_missing, name_bad_cell
 
 
-def _is_missing(value: Any) -> bool:
-    return not isinstance(value, str) and str(value) in ("nan", "None", "<NA>")
+@contextmanager
+def naming_columns(table: Any, what: str) -> Iterator[None]:
+    """scikit-learn finds bad data, but does not say where, and reads times and masks as numbers."""
+    dtypes = (
+        table.dtypes
+        if hasattr(table, "columns") and hasattr(table, "dtypes")
+        else [getattr(table, "dtype", None)]
+    )
+    if np.ma.is_masked(table) or any(getattr(dtype, "kind", "") in ("m", "M") for dtype in dtypes):
+        name_bad_cell(table, what)
+    try:
+        yield
+    except (ValueError, TypeError):
+        name_bad_cell(table, what)
+        raise
 
 
-def refuse_missing_labels(y: Any) -> None:
-    """Among text, numpy would turn a NaN into one more label, "nan"."""
+def as_labels(y: Any) -> Any:
+    """Labels in their own type, where numpy would make floats or objects of pandas' types."""
     labels = np.atleast_1d(np.asarray(y, dtype=object))
-    if any(map(_is_missing, set(labels.flat))):
-        row = np.argwhere(np.vectorize(_is_missing)(labels))[0, 0]
+    distinct = set(labels.flat)
+    if any(map(is_missing, distinct)):  # among text, numpy would make one more label of it, "nan"
+        row = np.argwhere(np.vectorize(is_missing)(labels))[0, 0]
         raise ValueError(f"y holds NaN (a missing label) in row {row}. Drop such rows.")
-
-
-def name_bad_column(table: Any, what: str) -> None:
-    """Raise an error that names the first column with text or a missing value, if one has."""
-    try:
-        cells = np.asarray(table, dtype=None if isinstance(table, np.ndarray) else object)
-    except ValueError:
-        return
-    if cells.ndim != 2 and (cells.ndim != 1 or what == "X"):
-        return
-    names = getattr(table, "columns", range(cells.shape[-1]))
-    for index, column in enumerate(cells.T if cells.ndim == 2 else [cells]):
-        place = f"Column {names[index]!r} of {what}" if cells.ndim == 2 else what
-        if column.dtype.kind == "c" or _is_finite(column):
-            continue
-        for row, value in enumerate(column.tolist()):
-            if _is_finite(value):
-                continue
-            if isinstance(value, str | bytes):
-                raise ValueError(
-                    f"{place} holds text, such as the string {value!r} in row {row}. Convert it "
-                    "to numbers (categories with OneHotEncoder or pandas.get_dummies), or drop it."
-                )
-            if isinstance(value, float) or _is_missing(value):
-                found = "NaN (a missing value)" if _is_missing(value) else "infinity"
-                raise ValueError(
-                    f"{place} holds {found} in row {row}. Drop such rows, or fill them in, for "
-                    "example with SimpleImputer."
-                )
-
-
-def _is_finite(values: Any) -> bool:
-    try:
-        return bool(np.isfinite(np.asarray(values, dtype=np.float64)).all())
-    except (TypeError, ValueError):
-        return False
+    is_plain = isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype != object
+    if not is_plain and all(isinstance(label, Real | np.bool_) for label in distinct):
+        return np.array(labels.tolist())
+    if np.asarray(y).dtype == object and not all(isinstance(label, str) for label in distinct):
+        kinds = " and ".join(sorted({type(label).__name__ for label in distinct}))
+        raise ValueError(
+            f"Unknown label type: y holds {kinds}, but labels are all text or all whole numbers. "
+            "Convert them, as with y.astype(str)."
+        )
+    return y
 
 
 @dataclass(frozen=True)
@@ -66,8 +58,10 @@ class Scaling:
     @staticmethod
     def of(table: Array) -> "Scaling":
         low, high = table.min(axis=0), table.max(axis=0)
-        span = np.where(high > low, high - low, 1)
-        unit = (table - low) / span  # from 0 to 1, so that squares neither overflow nor vanish
+        # 0.1 + 0.2 beside 0.3 is a constant: scaled up, that difference would swamp the others.
+        varies = high - low > 4 * np.spacing(np.maximum(high, -low))
+        span = np.where(varies, high - low, 1)
+        unit = varies * (table - low) / span  # from 0 to 1: squares neither overflow nor vanish
         return Scaling(low + span * unit.mean(axis=0), span * unit.std(axis=0))
 
     @property
@@ -75,7 +69,7 @@ class Scaling:
         return np.where(self.scale > 0, self.scale, 1)
 
     def apply(self, table: Array) -> Array:
-        return np.asarray((table - self.mean) / self.divisor)
+        return np.asarray((table - self.mean) / np.where(self.scale > 0, self.scale, np.inf))
 
     def undo(self, table: Array) -> Array:
         return np.asarray(table * self.scale + self.mean)

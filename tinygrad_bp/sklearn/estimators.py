@@ -1,7 +1,6 @@
 """`BPRegressor` and `BPClassifier`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,21 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tinygrad_bp.engine import Array, no_grad
 from tinygrad_bp.nn.activations import Activation
 from tinygrad_bp.sklearn import export
-from tinygrad_bp.sklearn.columns import Scaling, name_bad_column, refuse_missing_labels
+from tinygrad_bp.sklearn.columns import Scaling, as_labels, naming_columns
 from tinygrad_bp.sklearn.policy import make_plan
-from tinygrad_bp.sklearn.training import CLASSES, QUANTITIES, TAGS, Task, train
+from tinygrad_bp.sklearn.training import CLASSES, QUANTITIES, TAGS, Task, TooNoisy, train
 
 _ROWS_AT_ONCE = 2048  # in a prediction, so that the hidden layers stay in the cache
-
-
-@contextmanager
-def _naming_columns(table: Any, what: str) -> Iterator[None]:
-    """scikit-learn finds bad data, but does not say where it is."""
-    try:
-        yield
-    except (ValueError, TypeError):
-        name_bad_column(table, what)
-        raise
 
 
 class _BPEstimator(BaseEstimator):  # type: ignore[misc]
@@ -73,14 +62,18 @@ class _BPEstimator(BaseEstimator):  # type: ignore[misc]
         task, T = self._learn_targets(y)
         check_consistent_length(X, T)
         self.x_scaling_ = Scaling.of(X)
-        plan = make_plan(self, len(X), X.shape[1], T.shape[1], classify=task is not QUANTITIES)
+        X = self.x_scaling_.apply(X)
+        plan_for = partial(make_plan, self, len(X), X.shape[1], T.shape[1], task is not QUANTITIES)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        trained = train(plan, task, self.x_scaling_.apply(X), T, rng)
+        try:
+            trained = train(plan := plan_for(), task, X, T, rng)
+        except TooNoisy:
+            trained = train(plan := plan_for(noisy=True), task, X, T, rng)
         self.network_, self.solver_, self.alpha_ = trained.network, plan.solver, trained.alpha
         self.n_iter_, self.loss_curve_ = trained.epochs, trained.losses
 
     def _numbers(self, X: Any, reset: bool) -> Array:
-        with _naming_columns(X, "X"):
+        with naming_columns(X, "X"):
             return np.asarray(validate_data(self, X, reset=reset, dtype=np.float64))
 
     def scale_inputs(self, X: Any) -> Array:
@@ -128,7 +121,7 @@ class BPRegressor(RegressorMixin, _BPEstimator):  # type: ignore[misc]
     """
 
     def _learn_targets(self, y: Any) -> tuple[Task, Array]:
-        with _naming_columns(y, "y"):
+        with naming_columns(y, "y"):
             T = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         self._flat, T = T.ndim == 1, T.reshape(len(T), -1)
         self.y_scaling_ = Scaling.of(T)
@@ -162,8 +155,7 @@ class BPClassifier(ClassifierMixin, _BPEstimator):  # type: ignore[misc]
     """
 
     def _learn_targets(self, y: Any) -> tuple[Task, Array]:
-        refuse_missing_labels(y)
-        y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+        y = check_array(as_labels(y), ensure_2d=False, dtype=None, input_name="y")
         self._multilabel = y.ndim == 2 and y.shape[1] > 1
         if self._multilabel:
             if not np.isin(y, (0, 1)).all():

@@ -32,7 +32,7 @@ class Model:
 
 def _plain(values: Array) -> list[Any]:
     """As Python's own numbers and strings, whose `repr` is a literal."""
-    items = [x.item() if isinstance(x, np.generic) else x for x in values.tolist()]
+    items = [x.item() if isinstance(x, np.generic) and x.dtype.kind != "M" else x for x in values]
     return [x if type(x) in (bool, int, float, bytes) else str(x) for x in items]
 
 

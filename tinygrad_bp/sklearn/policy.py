@@ -1,14 +1,21 @@
 """What each "auto" of an estimator becomes. One policy serves all tables."""
 
 import copy
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from tinygrad_bp import checks
+from tinygrad_bp import checks, nn
+from tinygrad_bp.engine import ops
 from tinygrad_bp.nn.activations import as_activation
+
+
+class QuickGELU(nn.Module):
+    """z σ(1.7 z), close to GELU and cheaper. It learns curves from fewer rows than relu does."""
+
+    def forward(self, z: Any) -> Any:
+        return z * ops.sigmoid(1.7 * z)
 
 
 @dataclass(frozen=True)
@@ -23,25 +30,28 @@ class Plan:
     batch_size: int
     lr: float
     compile: bool | str
+    tentative: bool  # whether Levenberg–Marquardt should give way to Adam if it meets noise
 
 
 def _is_auto(setting: Any) -> bool:
     return isinstance(setting, str) and setting == "auto"
 
 
-def make_plan(settings: Any, rows: int, inputs: int, outputs: int, classify: bool) -> Plan:
-    """The plan for a table, from an estimator's `settings`."""
+def make_plan(
+    settings: Any, rows: int, inputs: int, outputs: int, classify: bool, noisy: bool = False
+) -> Plan:
+    """The plan for a table, from an estimator's `settings`. It may have proved `noisy`."""
     hidden = None
     if not _is_auto(given := settings.hidden_layer_sizes):
         widths = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         hidden = tuple(checks.count("Each of hidden_layer_sizes", width) for width in widths)
 
     solver = checks.choice("solver", settings.solver, ("auto", "adam", "lm"))
-    if solver == "auto":
+    if is_chosen := solver == "auto":
         # Levenberg–Marquardt fits curves and surfaces far more closely than Adam, but with more
-        # inputs it fits their noise too.
+        # inputs, or much noise, it fits the noise too.
         weights = sum((m + 1) * n for m, n in pairwise((inputs, *(hidden or ()), outputs)))
-        is_curve = not classify and inputs <= 2 and outputs == 1
+        is_curve = not classify and inputs <= 2 and outputs == 1 and not noisy
         is_small = rows <= 500 and weights <= 150
         solver = "lm" if is_curve and is_small and _is_auto(settings.batch_size) else "adam"
 
@@ -53,8 +63,8 @@ def make_plan(settings: Any, rows: int, inputs: int, outputs: int, classify: boo
         hidden = tuple(max(width, min(2 * outputs, 256)) for width in hidden)
 
     narrow, activation = min(hidden, default=0) < 16, settings.activation
-    if _is_auto(activation):  # a narrow layer cannot afford relu's dead neurons
-        activation = "tanh" if narrow or solver == "lm" else "relu"
+    if _is_auto(activation):  # a narrow layer cannot afford dead neurons
+        activation = "tanh" if narrow or solver == "lm" else QuickGELU
     activation = copy.deepcopy(as_activation(activation))  # it may have weights of its own
 
     if _is_auto(settings.batch_size):  # few different sizes, so that machine code is reused
@@ -64,9 +74,9 @@ def make_plan(settings: Any, rows: int, inputs: int, outputs: int, classify: boo
 
     if not _is_auto(settings.max_iter):
         epochs = checks.count("max_iter", settings.max_iter)
-        steps = epochs if solver == "lm" else math.ceil(epochs * rows / batch_size)
+        steps = epochs if solver == "lm" else max(1, epochs * rows // batch_size)
     elif solver == "lm":
-        steps = 40 if settings.solver == "auto" else 200
+        steps = 40 if is_chosen else 200
     else:
         steps = round(min(120 + 1.2 * rows, 3000 + rows / 20))
         steps *= 3 if narrow else 1  # with no neurons to spare, each has further to go
@@ -76,7 +86,10 @@ def make_plan(settings: Any, rows: int, inputs: int, outputs: int, classify: boo
         alpha = 1e-4 * rows  # a truth table has no row to spare, and no noise
     lr = checks.number("learning_rate_init", settings.learning_rate_init)
     sizes = inputs, *hidden, outputs
-    return Plan(solver, sizes, activation, alpha, steps, batch_size, lr, settings.compile)
+    tentative = is_chosen and solver == "lm" and alpha is None and _is_auto(settings.max_iter)
+    return Plan(
+        solver, sizes, activation, alpha, steps, batch_size, lr, settings.compile, tentative
+    )
 
 
 def held_out_share(rows: int) -> float:
@@ -84,11 +97,18 @@ def held_out_share(rows: int) -> float:
     return min(0.5, max(0.2, 40 / rows), 2000 / rows)
 
 
-def decay_for(own_error: float, unseen_error: float, rows: int, inputs: int) -> float:
-    """The weight decay per row and output, from how much a barely decayed network overfits.
+def decay_for(
+    own: float, unseen: float, early: float, rows: int, inputs: int, labels: bool
+) -> float:
+    """The weight decay per row and output, from how a barely decayed network fares in a trial.
 
-    The errors are on its own and on held-out rows, as shares of the targets' variance. The
-    constants were fitted to the scores on some seventy real and synthetic tables.
+    Its errors, as shares of the targets' variance, are on its `own` rows, on `unseen` rows, and on
+    those same rows `early` in the trial. Noise shows as a gap between the first two, as an error
+    that stays even on its own rows, and as an unseen error that does not fall with training.
+    The constants were fitted to the scores on nearly two hundred real and synthetic tables.
     """
-    gap = max(unseen_error - own_error, 0.3 * max(own_error, unseen_error))  # few rows can be lucky
-    return float(min(0.27 * gap**0.75 * (inputs / rows) ** 0.62, 0.07))
+    gap = max(unseen - own, 0.3 * max(own, unseen))  # few rows can be lucky
+    noise = gap**0.7 * (own + 0.001) ** 0.2 * unseen / max(early, 1e-9)
+    if labels:  # a sharp boundary in few inputs needs large weights
+        noise *= (inputs / 12) ** 0.35
+    return float(min(0.39 * noise * inputs**0.85 / rows**0.7, 0.07))

@@ -81,7 +81,9 @@ def search_hidden_size(
     if sizes is None:
         outputs = len(np.unique(y)) if has_classes else int(np.prod(np.shape(y)[1:]))
         sizes = hidden_sizes(int(np.prod(np.shape(X)[1:])), outputs)
-    sizes = list(sizes)
+    sizes = list(sizes) if np.iterable(sizes) else []
+    if not sizes:
+        raise ValueError("sizes lists the hidden sizes to compare, such as [2, 4, (8, 4)].")
     if isinstance(cv, int | np.integer):
         if groups is not None:
             raise ValueError("To keep groups together, also pass a splitter: cv=GroupKFold(5).")

@@ -41,6 +41,10 @@ class Trained:
     losses: list[float]
 
 
+class TooNoisy(Exception):
+    """Levenberg–Marquardt, chosen for a clean curve, has found that the table is not one."""
+
+
 def train(plan: Plan, task: Task, X: Array, T: Array, rng: np.random.Generator) -> Trained:
     """A float64 network with a linear output, trained by the plan's solver."""
     network = nn.BPNetwork(plan.sizes, plan.activation, "linear", init="fan_in", rng=rng)
@@ -67,7 +71,12 @@ def _by_marquardt(
     trainer = MarquardtTrainer(
         nn.Sequential(network, task.link).eval(), nn.mse_loss, settings, X, T
     )
-    losses = trainer.run(plan.steps, -math.inf)
+    losses: list[float] = []
+    while len(losses) < plan.steps and not trainer.at_minimum and np.isfinite(losses[-1:]).all():
+        losses += trainer.run(1, -math.inf)
+        stalled = trainer.at_minimum or (len(losses) > 5 and losses[-1] > 0.95 * losses[-6])
+        if plan.tentative and losses[-1] > 0.03 and (stalled or len(losses) == plan.steps):
+            raise TooNoisy
     return Trained(network, trainer.decay, len(losses), losses)
 
 
@@ -97,18 +106,22 @@ def _by_adam(
 
 def _trial(descent: "_Descent", plan: Plan, kept: Array, held: Array) -> float:
     """Spend about a third of the steps with little decay, and give the decay for the rest."""
-    shape = len(descent.X), plan.sizes[0]
-    factor = min(1.0, _spread(plan.activation) / 0.58) ** 2  # a flat one needs larger weights
-    little = factor * min(1e-3, decay_for(0, 1, *shape))
+    labels = descent.task is not QUANTITIES
+    table = len(descent.X), plan.sizes[0]
+    factor = min(1.0, _spread(plan.activation) / 0.6) ** 2  # a flat one needs larger weights
+    little = factor * min(1e-3, decay_for(0, 1, 1, *table, labels=False))
+    own, unseen = descent.rng.permutation(kept)[:2000], []
     for steps in _rounds(plan.steps // 3, _TRIAL_ROUNDS):
         descent.run(kept, steps, plan.lr, little)
-        if descent.error(held) < 0.003:  # an easy table is soon done
+        unseen.append(descent.error(held))
+        # An easy table is soon done, and so is a wide one, once it is learned by heart.
+        if unseen[-1] < 0.003 or (plan.sizes[0] > len(kept) and descent.error(own) < 0.03):
             break
     descent.run(kept, plan.steps // 30, plan.lr / 3, little)  # lets the weights settle
-    own = descent.rng.permutation(kept)[:2000]
     # Labels that are all right on a few rows are no proof that there is no noise.
-    doubt = 0 if descent.task is QUANTITIES else 3 / len(held)
-    return factor * decay_for(descent.error(own), descent.error(held) + doubt, *shape)
+    doubt = 3 / len(held) if labels else 0
+    errors = descent.error(own), descent.error(held) + doubt, unseen[0] + doubt
+    return factor * decay_for(*errors, *table, labels)
 
 
 def _rounds(steps: int, rounds: int) -> list[int]:
@@ -116,7 +129,7 @@ def _rounds(steps: int, rounds: int) -> list[int]:
 
 
 def _spread(activation: Any) -> float:
-    """The standard deviation of the activation of a typical z. That of relu is 0.58."""
+    """The standard deviation of the activation of a typical z. That of relu is about 0.6."""
     with no_grad():
         return float(activation(Tensor(np.linspace(-1.8, 1.8, 32)[None])).data.std())
 
