@@ -223,7 +223,20 @@ def test_a_noisy_curve_is_left_to_adam(noise, solver):
     assert BPRegressor(solver="lm", max_iter=9).fit(X[:, :2], y).solver_ == "lm"
 
 
+def test_a_few_noisy_rows_are_not_interpolated():
+    for seed in range(8):
+        a, b, noise = np.random.default_rng(seed).normal(size=(3, 14))
+        assert BPRegressor(random_state=0).fit(np.c_[a, b], a + noise).solver_ == "adam"
+
+
 def test_a_small_clean_table_is_not_taken_for_noise():
     rows = np.random.default_rng(0).normal(size=(100, 5))
     data = rows, (rows**2).sum(axis=1)
     assert cross_val_score(BPRegressor(random_state=0), *data, cv=FOLDS).mean() > 0.88
+
+
+def test_a_checkerboard_is_not_decayed_away():
+    rows = np.random.default_rng(0).uniform(0, 6, (6000, 2))
+    colours = rows.astype(int).sum(axis=1) % 2
+    model = BPClassifier(random_state=0).fit(rows[:4800], colours[:4800])
+    assert model.score(rows[4800:], colours[4800:]) > 0.9

@@ -62,3 +62,9 @@ def test_it_runs_on_a_dask_cluster():
         spread = search_hidden_size(quick(), X, Y, [2, 3, 4], cv=3, n_jobs=-1)
     assert tasks.data
     assert_allclose(spread.scores_, search_hidden_size(quick(), X, Y, [2, 3, 4], cv=3).scores_)
+
+
+@pytest.mark.parametrize("sizes", [5, []])
+def test_sizes_must_be_a_list(sizes):
+    with pytest.raises(ValueError, match="sizes lists"):
+        search_hidden_size(BPRegressor(), np.eye(6), np.arange(6), sizes)

@@ -63,8 +63,11 @@ def make_plan(
         hidden = tuple(max(width, min(2 * outputs, 256)) for width in hidden)
 
     narrow, activation = min(hidden, default=0) < 16, settings.activation
-    if _is_auto(activation):  # a narrow layer cannot afford dead neurons
-        activation = "tanh" if narrow or solver == "lm" else QuickGELU
+    if _is_auto(activation):
+        # A narrow layer cannot afford dead neurons. Smooth bends learn a curve from few rows, but
+        # relu's corners do better with many rows, and between classes in many dimensions.
+        smooth = rows <= 600 and (inputs <= 4 or not classify)
+        activation = "tanh" if narrow or solver == "lm" else QuickGELU if smooth else "relu"
     activation = copy.deepcopy(as_activation(activation))  # it may have weights of its own
 
     if _is_auto(settings.batch_size):  # few different sizes, so that machine code is reused

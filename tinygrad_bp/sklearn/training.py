@@ -17,6 +17,7 @@ from tinygrad_bp.train.samples import split
 from tinygrad_bp.train.second_order import MarquardtTrainer
 
 _TRIAL_ROUNDS, _FINAL_ROUNDS = 6, 12
+_NOISY = 0.03  # the share of the variance that a clean curve may leave unexplained
 _CHUNK = 1 << 19  # numbers gathered at a time, which stay in the cache
 
 
@@ -74,8 +75,12 @@ def _by_marquardt(
     losses: list[float] = []
     while len(losses) < plan.steps and not trainer.at_minimum and np.isfinite(losses[-1:]).all():
         losses += trainer.run(1, -math.inf)
-        stalled = trainer.at_minimum or (len(losses) > 5 and losses[-1] > 0.95 * losses[-6])
-        if plan.tentative and losses[-1] > 0.03 and (stalled or len(losses) == plan.steps):
+        if plan.tentative and len(losses) > 5 and losses[-1] > max(_NOISY, 0.95 * losses[-6]):
+            raise TooNoisy
+    if plan.tentative:
+        # A few rows can be fitted noise and all. This estimates the error on rows left out.
+        spare = 1 - trainer.solver.effective_unknowns() / T.size
+        if losses[-1] > _NOISY * spare**2:
             raise TooNoisy
     return Trained(network, trainer.decay, len(losses), losses)
 
@@ -107,9 +112,9 @@ def _by_adam(
 def _trial(descent: "_Descent", plan: Plan, kept: Array, held: Array) -> float:
     """Spend about a third of the steps with little decay, and give the decay for the rest."""
     labels = descent.task is not QUANTITIES
-    table = len(descent.X), plan.sizes[0]
+    table = len(descent.X), plan.sizes[0], labels
     factor = min(1.0, _spread(plan.activation) / 0.6) ** 2  # a flat one needs larger weights
-    little = factor * min(1e-3, decay_for(0, 1, 1, *table, labels=False))
+    little = factor * min(1e-3, decay_for(0, 1, 1, *table) / (5 if labels else 1))
     own, unseen = descent.rng.permutation(kept)[:2000], []
     for steps in _rounds(plan.steps // 3, _TRIAL_ROUNDS):
         descent.run(kept, steps, plan.lr, little)
@@ -121,7 +126,7 @@ def _trial(descent: "_Descent", plan: Plan, kept: Array, held: Array) -> float:
     # Labels that are all right on a few rows are no proof that there is no noise.
     doubt = 3 / len(held) if labels else 0
     errors = descent.error(own), descent.error(held) + doubt, unseen[0] + doubt
-    return factor * decay_for(*errors, *table, labels)
+    return factor * decay_for(*errors, *table)
 
 
 def _rounds(steps: int, rounds: int) -> list[int]:
