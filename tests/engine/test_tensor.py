@@ -263,6 +263,7 @@ def test_repr_and_formatting():
         (lambda: Tensor([[1, 2], [3]]), ValueError, "ragged"),
         (lambda: Tensor(["1", "2"]), TypeError, "text, such as '1'"),
         (lambda: Tensor([1, None]), TypeError, "missing"),
+        (lambda: leaf(1) * np.ma.masked_equal([1, 2], 2), ValueError, "masked"),
         (lambda: Tensor([1j]), TypeError, "complex"),
         (lambda: Tensor([1], True, dtype=int), TypeError, "float32 or float64"),
         (lambda: leaf([1, 2]).backward(), ValueError, r"shape \(2,\).*sum\(\)"),

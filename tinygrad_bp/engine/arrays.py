@@ -15,6 +15,8 @@ def as_numbers(data: Any) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError("The data is ragged: give every row the same length.") from error
+    if array is not data and isinstance(data, np.ndarray) and np.ma.is_masked(data):
+        raise ValueError("The data has masked values. Fill them in or drop their rows.")
     if array.dtype.kind in "fiub":
         return array
     for item in array.flat:
