@@ -12,6 +12,7 @@ from workloads import LARGE, SMALL, Workload
 
 from tinygrad_bp import Tensor
 
+THREADS = torch.get_num_threads()
 UNTUNED = [
     Workload((2, 8, 8, 8, 2), "sigmoid", 16, "SGD", "float64"),
     Workload((20, 100, 1), "tanh", 200, "Adam", "float64"),
@@ -34,7 +35,7 @@ def ours(workload):
 
 
 def compare(workload):
-    """Print a row, and return how many times as fast we are as PyTorch in its better form."""
+    """Print a row, and return how many times as fast we are as PyTorch in its best form."""
     steps, weights = {}, {}
     steps["ours"], params = ours(workload)
     for fused in (False, True):
@@ -46,10 +47,14 @@ def compare(workload):
     for mine, theirs in zip(params, weights[True], strict=True):
         gap = np.abs(mine.data.T - theirs.detach().numpy()).mean()
         assert gap < (1e-12 if workload.dtype == "float64" else 1e-5), "the two must train alike"
-    best = race(steps, seconds=0.1, rounds=3)
-    peer = min(best[False], best[True])
-    print_row(workload, best["ours"] * 1e6, peer * 1e6, peer / best["ours"])
-    return peer / best["ours"]
+    races = []
+    for threads in (1, THREADS):  # small steps are quicker on one
+        torch.set_num_threads(threads)
+        races.append(race(steps, seconds=0.1, rounds=2))
+    own = min(best["ours"] for best in races)
+    peer = min(best[fused] for best in races for fused in (False, True))
+    print_row(workload, own * 1e6, peer * 1e6, peer / own)
+    return peer / own
 
 
 def memory():

@@ -96,6 +96,7 @@ def test_questions_about_a_tracked_tensor_are_answered():
         (lambda x: x[[0, 0, 2]], [1, 2, 3], [2, 0, 1]),
         (lambda x: x[Tensor([0, 0, 2])], [1, 2, 3], [2, 0, 1]),
         (lambda x: x[[]], [1, 2], [0, 0]),
+        (lambda x: x[[1, 1]], [0] * 200, [0, 2] + [0] * 198),
         (bp.max, [1, 1, 0], [0.5, 0.5, 0]),
         (lambda x: bp.minimum(x, 1), [0, 1, 2], [1, 0.5, 0]),
         (bp.relu, 0, 0),

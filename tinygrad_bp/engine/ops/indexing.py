@@ -40,6 +40,9 @@ def _scatter(g: Array, *arrays: Array, key: Key, shape: Shape) -> Array:
     if all(array.dtype == bool for array in arrays):  # a mask picks nothing twice
         result[whole] = g
         return result
+    if g.size < result.size // 50:  # so few that np.add.at's slow way does not matter
+        np.add.at(result, whole, g)
+        return result
     # np.add.at is quick only in one dimension, so find each number's place in the flat result.
     if len(key) == 1:
         width, rows = math.prod(shape[1:]), whole[0].astype(np.intp).ravel()
