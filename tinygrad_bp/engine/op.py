@@ -66,7 +66,8 @@ class Op:
         self, position: int, g: Value, y: Value, inputs: Sequence[Value], params: Params
     ) -> Value:
         """Run the rule of the input at `position`."""
-        return self.rules[position](g, y, *inputs, **params)  # type: ignore[misc]
+        rule: Any = self.rules[position]
+        return rule(g, y, *inputs, **params) if params else rule(g, y, *inputs)
 
     def __reduce__(self) -> Any:
         return _builtin, (self.name,)  # rules are lambdas, which pickle cannot store

@@ -102,7 +102,7 @@ class Tensor(ArrayMethods):
         if gradient is not None:
             gradient = self._like(gradient)
         elif self._value.size == 1:
-            gradient = np.array(1, self._value.dtype, ndmin=self._value.ndim)  # ∂E/∂E
+            gradient = np.array(1, self._value.dtype, ndmin=self._value.ndim)[()]  # ∂E/∂E
         else:
             raise ValueError(
                 f"backward() starts from one number, but this is {_describe(self)}. "

@@ -48,7 +48,7 @@ class Linear(Module):
 
     def forward(self, x: Any) -> Any:
         x = as_input(x, self.weight)
-        if x.shape[-1:] != (self.in_features,):
+        if not x.ndim or x.shape[-1] != self.in_features:
             column = x.ndim == self.in_features == 1
             raise ValueError(
                 f"Linear({self.extra_repr()}) takes rows of {self.in_features} number(s), but its "

@@ -25,11 +25,13 @@ def precision_of(inputs: Sequence[Value]) -> str:
 
 def constant(x: Any, precision: str | None) -> Any:
     """The numbers of `x`, safe from later edits, in `precision`. None leaves their type alone."""
+    if type(x) is np.ndarray and x.dtype.char == precision:  # the usual case
+        return x.copy()
     if isinstance(x, ArrayMethods):
         keep = precision in (None, "any") or x._value.dtype.char in (precision, "?")
         tensor: Any = x if keep else x.astype(precision)
         return tensor._snapshot()
-    if type(x) is not np.ndarray and isinstance(x, _SCALARS):
+    if isinstance(x, _SCALARS):
         return x.item() if isinstance(x, np.generic) else x
     if precision is None:
         return as_numbers(x).copy()

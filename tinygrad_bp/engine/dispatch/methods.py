@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -81,6 +82,10 @@ def _method(function: Any) -> Callable[..., Tensor]:
     return method
 
 
+def _of_the_array(name: str) -> Any:
+    return property(attrgetter(f"_value.{name}"))
+
+
 class ArrayMethods(Recorder):
     """Operators, methods and conversions with the names and meanings that ndarray gives them."""
 
@@ -139,21 +144,10 @@ class ArrayMethods(Recorder):
     def mT(self) -> Tensor:
         return self.swapaxes(-1, -2)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._value.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._value.ndim
-
-    @property
-    def size(self) -> int:
-        return self._value.size
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._value.dtype
+    shape: tuple[int, ...] = _of_the_array("shape")
+    ndim: int = _of_the_array("ndim")
+    size: int = _of_the_array("size")
+    dtype: np.dtype[Any] = _of_the_array("dtype")
 
     def __len__(self) -> int:
         return len(self._value)

@@ -11,7 +11,7 @@ def unbroadcast(share: Value, value: Array, op: Op) -> Value:
     """Bring what a rule of `op` returned to the shape and dtype of its input, `value`."""
     added = share.ndim - value.ndim
     if added > 0:
-        share = np.add.reduce(share, axis=0 if added == 1 else tuple(range(added)))
+        share = np.add.reduce(share, 0 if added == 1 else tuple(range(added)))
     if share.shape != value.shape:
         pairs = enumerate(zip(share.shape, value.shape, strict=False))
         stretched = tuple([axis for axis, (has, had) in pairs if has != had])

@@ -14,7 +14,7 @@ _INNER = (
 )
 
 
-def _left_rule(g: Value, y: Value, a: Value, b: Value, *bias: Value) -> Value:
+def _left_rule(g: Value, y: Value, a: Value, b: Value, bias: Value = None) -> Value:
     if b.ndim == 2:
         return g @ b.T
     if b.ndim == 1:
@@ -22,7 +22,7 @@ def _left_rule(g: Value, y: Value, a: Value, b: Value, *bias: Value) -> Value:
     return (b @ g[..., None])[..., 0] if a.ndim == 1 else g @ b.mT
 
 
-def _right_rule(g: Value, y: Value, a: Value, b: Value, *bias: Value) -> Value:
+def _right_rule(g: Value, y: Value, a: Value, b: Value, bias: Value = None) -> Value:
     if a.ndim == 2 and b.ndim <= 2:
         return a.T @ g
     if a.ndim == 1:
