@@ -94,9 +94,12 @@ class Adam(Optimizer):
         self, w: Value, g: Value, step_size: Value, eps: Value, m: Value, v: Value
     ) -> tuple[Value, ...]:
         beta1, beta2 = self.betas
-        m = beta1 * m + (1 - beta1) * g
-        v = beta2 * v + (1 - beta2) * np.square(g)
-        return w - step_size * (m / (np.sqrt(v) + eps)), m, v
+        m, v = beta1 * m, beta2 * v
+        m += (1 - beta1) * g
+        v += (1 - beta2) * np.square(g)
+        change = m / (np.sqrt(v) + eps)
+        change *= step_size
+        return w - change, m, v
 
 
 class AdamW(Adam):

@@ -14,7 +14,8 @@ import numpy as np
 
 from tinygrad_bp.engine import Array, Tensor
 
-BLOCK = 1 << 15
+_SMALL = 1 << 13  # elements
+_BLOCK = 1 << 17  # bytes
 
 Slots = tuple[Array, ...]
 
@@ -32,13 +33,17 @@ class Group:
 
     def updated(self, update: Callable[..., Any], rates: Any) -> Any:
         """The new weights and slots, as vectors. Nothing changes yet."""
-        values, g = [p._value for p in self.params], _joined([p._grad for p in self.params])
-        w = self.w if self.views and all(map(is_, values, self.views)) else _joined(values)
-        if w.size <= BLOCK:
+        if len(self.params) == 1:  # an update may keep what it is given, so not a lent array
+            (p,) = self.params
+            w, g = p._snapshot().ravel(), p._grad.flatten() if p._grad_lent else p._grad.ravel()
+        else:
+            values, g = [p._value for p in self.params], _joined([p._grad for p in self.params])
+            w = self.w if self.views and all(map(is_, values, self.views)) else _joined(values)
+        if w.nbytes <= _BLOCK:
             return update(w, g, rates, *self.slots)
-        new = [np.empty_like(w) for _ in (w, *self.slots)]
-        for start in range(0, w.size, BLOCK):
-            block = slice(start, start + BLOCK)
+        new, length = [np.empty_like(w) for _ in (w, *self.slots)], _BLOCK // w.itemsize
+        for start in range(0, w.size, length):
+            block = slice(start, start + length)
             results = update(w[block], g[block], rates, *[slot[block] for slot in self.slots])
             for vector, result in zip(new, results, strict=True):
                 vector[block] = result
@@ -56,8 +61,6 @@ class Group:
 
 
 def _joined(arrays: Sequence[Array]) -> Array:
-    if len(arrays) == 1 and arrays[0].size > BLOCK:  # read in blocks, so it need not be copied
-        return arrays[0].ravel()
     # Several times quicker than np.concatenate on a few small arrays.
     return np.frombuffer(b"".join([array.tobytes() for array in arrays]), arrays[0].dtype)
 
@@ -68,6 +71,6 @@ def grouped(
     """Sort the parameters at `places` into groups. A large one has a group to itself."""
     members: dict[Any, list[int]] = {}
     for i in places:
-        key = i if params[i].size > BLOCK else (params[i].dtype, steps[i])
+        key = i if params[i].size > _SMALL else (params[i].dtype, steps[i])
         members.setdefault(key, []).append(i)
     return [Group(group, params, state) for group in members.values()]
