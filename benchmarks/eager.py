@@ -35,7 +35,7 @@ def ours(workload):
 
 
 def compare(workload):
-    """Print a row, and return how many times as fast we are as PyTorch in its best form."""
+    """Print a row. Return how many times as fast we are as PyTorch, and as its better threading."""
     steps, weights = {}, {}
     steps["ours"], params = ours(workload)
     for fused in (False, True):
@@ -50,11 +50,12 @@ def compare(workload):
     races = []
     for threads in (1, THREADS):  # small steps are quicker on one
         torch.set_num_threads(threads)
-        races.append(race(steps, seconds=0.1, rounds=2))
+        races.append(race(steps, seconds=0.1, rounds=3))
     own = min(best["ours"] for best in races)
-    peer = min(best[fused] for best in races for fused in (False, True))
-    print_row(workload, own * 1e6, peer * 1e6, peer / own)
-    return peer / own
+    single, default = (min(best[False], best[True]) for best in races)
+    ratios = default / own, min(single, default) / own
+    print_row(workload, own * 1e6, default * 1e6, single * 1e6, *ratios)
+    return ratios
 
 
 def memory():
@@ -77,11 +78,18 @@ def chain(length):
 
 
 if __name__ == "__main__":
-    print_header("network, batch, optimiser, dtype", "ours, µs", "PyTorch, µs", "ratio")
-    small = geometric_mean([compare(workload) for workload in SMALL])
+    print_header(
+        "network, batch, optimiser, dtype",
+        "ours, µs",
+        "PyTorch, µs",
+        "on one thread, µs",
+        "× PyTorch",
+        "× the better",
+    )
+    default, better = map(geometric_mean, zip(*map(compare, SMALL), strict=True))
     for workload in [LARGE, *UNTUNED]:
         compare(workload)
-    print(f"\nGeometric mean of the first four: {small:.2f}")
+    print(f"\nGeometric mean of the first four: {default:.2f}, and {better:.2f} against the better")
     if "--steps-only" not in sys.argv:
         memory()
         chain(100_000)

@@ -34,19 +34,20 @@ def topological_sort(root: Tensor) -> list[Tensor]:
     """List the tracked tensors that `root` was made from, each after all of its inputs."""
     order: list[Tensor] = []
     seen: set[Tensor] = set()
-    stack = [(root, False)]  # a stack of our own, because Python's is only 1,000 calls deep
+    # A depth-first search with a stack of our own, because Python's is only 1,000 calls deep.
+    stack = [(root, iter(root.node.edges if root.node else ()))]
     while stack:
-        tensor, inputs_listed = stack.pop()
-        if inputs_listed:
+        tensor, unvisited = stack[-1]
+        for _, source in unvisited:
+            if source not in seen:
+                seen.add(source)
+                if source.node:
+                    stack.append((source, iter(source.node.edges)))
+                    break
+                order.append(source)
+        else:  # all of its inputs are listed
             order.append(tensor)
-        elif tensor not in seen:
-            seen.add(tensor)
-            if tensor.node is None:
-                order.append(tensor)
-                continue
-            stack.append((tensor, True))
-            for _, source in reversed(tensor.node.edges):
-                stack.append((source, False))
+            stack.pop()
     return order
 
 
