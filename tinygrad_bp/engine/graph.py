@@ -32,23 +32,19 @@ class Node:
 
 def topological_sort(root: Tensor) -> list[Tensor]:
     """List the tracked tensors that `root` was made from, each after all of its inputs."""
-    order: list[Tensor] = []
-    seen: set[Tensor] = set()
-    # A depth-first search with a stack of our own, because Python's is only 1,000 calls deep.
-    stack = [(root, iter(root.node.edges if root.node else ()))]
+    order: dict[Tensor, None] = {}  # a set that keeps its order
+    opened: set[Tensor] = set()
+    stack = [root]  # a stack of our own, because Python's is only 1,000 calls deep
     while stack:
-        tensor, unvisited = stack[-1]
-        for _, source in unvisited:
-            if source not in seen:
-                seen.add(source)
-                if source.node:
-                    stack.append((source, iter(source.node.edges)))
-                    break
-                order.append(source)
-        else:  # all of its inputs are listed
-            order.append(tensor)
-            stack.pop()
-    return order
+        tensor = stack.pop()
+        if tensor.node is None or tensor in opened:
+            order[tensor] = None
+        else:  # come back to it when its inputs are listed
+            opened.add(tensor)
+            stack.append(tensor)
+            for _, source in reversed(tensor.node.edges):
+                stack.append(source)
+    return list(order)
 
 
 def backpropagate(
