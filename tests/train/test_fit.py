@@ -351,3 +351,8 @@ def test_probabilities_given_to_a_loss_of_logits_are_reported(output):
     net = nn.BPNetwork([3, 3], output=output)
     with pytest.warns(TrainingWarning, match=f'takes logits.*{output}.*output="linear"'):
         bp.fit(net, np.eye(3), [0, 1, 2], nn.cross_entropy, epochs=1)
+
+
+def test_a_masked_cell_is_named():
+    with pytest.raises(ValueError, match=r"Column 1 of X holds NaN .* in row 1"):
+        bp.fit(nn.BPNetwork([2, 1]), np.ma.masked_equal([[1, 2], [3, 4]], 4), [0, 1])

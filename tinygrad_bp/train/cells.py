@@ -14,12 +14,14 @@ def is_missing(value: Any) -> bool:
 def finite_numbers(table: Any, what: str) -> Array:
     """`table` as an array, if each of its cells is a finite number."""
     table = table.data if isinstance(table, Tensor) else table
+    if np.ma.is_masked(table):  # `as_numbers` would refuse it without saying where
+        name_bad_cell(table, what)
     try:
         array = as_numbers(table)
     except TypeError:
         name_bad_cell(table, what)
         raise
-    if np.ma.is_masked(table) or not np.isfinite(array).all():
+    if not np.isfinite(array).all():
         name_bad_cell(table, what)
     return array
 
