@@ -21,6 +21,13 @@ def number(name: str, value: Any, below: float = math.inf) -> float:
     return float(value)
 
 
+def goal(value: Any) -> float:
+    """`value` as a float, if a loss could be compared with it."""
+    if math.isnan(float(value)):
+        raise ValueError("goal must be a number or None, not nan.")
+    return float(value)
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """`value`, if it is one of `options`."""
     if not isinstance(value, str) or value not in options:

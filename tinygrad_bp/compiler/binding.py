@@ -34,7 +34,7 @@ class Binding:
             values += optimizer.state[i]
         values += [optimizer.steps[i] for i in self.counted]
         # An array that is lent may be written to later, and a result may be a view of it.
-        values += [x._value.copy() if x._lent else x._value for x in self.fixed]
+        values += [x._snapshot() for x in self.fixed]
         return [*values, optimizer.lr]
 
     def write(self, values: Sequence[Any]) -> None:

@@ -70,9 +70,7 @@ class Step(Unwatched):
         It ends early after an epoch whose loss is at most `goal`, or is not finite.
         """
         epochs = checks.count("epochs", epochs, least=0)
-        goal = -math.inf if goal is None else float(goal)
-        if math.isnan(goal):
-            raise ValueError("goal must be a number or None, not nan.")
+        goal = -math.inf if goal is None else checks.goal(goal)
         shuffler = generator(rng) if shuffle else None
         with self._lock:
             if self._watch.change() is not None:

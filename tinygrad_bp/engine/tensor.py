@@ -102,7 +102,7 @@ class Tensor(ArrayMethods):
         if gradient is not None:
             gradient = self._like(gradient)
         elif self._value.size == 1:
-            gradient = np.array(1, self._value.dtype, ndmin=self._value.ndim)[()]  # ∂E/∂E
+            gradient = np.array(1, self._value.dtype, ndmin=self._value.ndim)[()]  # ∂E/∂E = 1
         else:
             raise ValueError(
                 f"backward() starts from one number, but this is {_describe(self)}. "
@@ -126,6 +126,7 @@ class Tensor(ArrayMethods):
         return self._holding(node.result, True), inputs
 
     def _holding(self, value: Array, tracked: bool) -> Tensor:
+        """This tensor or, if it has changed since, a stand-in that passes its gradient on."""
         tracked = tracked and mode.recording
         if self._value is value and self.requires_grad == tracked:
             return self
@@ -133,6 +134,7 @@ class Tensor(ArrayMethods):
         return Tensor.wrap(value, link if tracked else None)
 
     def _snapshot(self) -> Array:
+        """The numbers, in an array that nobody will write to."""
         if self._lent and sys.getrefcount(self._value) <= 2:  # the user has let go of it
             self._lent = False
         return self._value.copy() if self._lent else self._value

@@ -70,8 +70,7 @@ def fit(
             "bp.fit(net, X, T, loss=nn.mse_loss)."
         )
     epochs, patience = checks.count("epochs", epochs), checks.count("patience", patience)
-    if goal is not None and math.isnan(goal := float(goal)):
-        raise ValueError("goal must be a number or None, not nan.")
+    goal = None if goal is None else checks.goal(goal)
     callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     if not all(map(callable, callbacks)):
         raise TypeError("callbacks is a list of functions, each called as callback(history).")

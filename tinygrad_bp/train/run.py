@@ -46,8 +46,7 @@ class Checkpoint:
 
     def __init__(self, run: "Run") -> None:
         self.epoch, self.optimizer = run.history.epochs, run.optimizer
-        # Only an array that has been lent to the user can change under us.
-        self.values = {x: x._value.copy() if x._lent else x._value for x in run.tensors}
+        self.values = {x: x._snapshot() for x in run.tensors}
         if self.optimizer:
             self.steps, self.state = [*self.optimizer.steps], [*self.optimizer.state]
 

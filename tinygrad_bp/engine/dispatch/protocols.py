@@ -61,8 +61,7 @@ def _on_arrays(function: Any, args: Any, keywords: dict[str, Any]) -> Any:
             raise TypeError(
                 f"numpy's {function.__name__}{given} has no gradient rule here. Pass tensor.data "
                 "to do without the gradient, or build it from other ops or with bp.primitive."
-                + in_place
-                * ("out" in keywords)
+                + (in_place if "out" in keywords else "")
             )
         with no_grad():
             array = np.asarray(x)

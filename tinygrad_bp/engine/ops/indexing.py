@@ -1,6 +1,5 @@
 """Ops that pick numbers out. The gradient goes back to where each came from, and adds up."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from tinygrad_bp.engine.arrays import Array
 from tinygrad_bp.engine.op import Op, Recorder, Value
 from tinygrad_bp.engine.ops.shapes import Shape
+from tinygrad_bp.engine.ops.shortcuts import add_to_zeros
 
 # The arrays in an index are inputs of the op, so that they are copied and can be traced. In the
 # `key` parameter the word "array" keeps the place of each.
@@ -33,32 +33,11 @@ def _index(x: Array, *arrays: Array, key: Key) -> Any:
 
 def _scatter(g: Array, *arrays: Array, key: Key, shape: Shape) -> Array:
     result = np.zeros(shape, g.dtype)
-    if not arrays:
-        result[key] = g
-        return result
-    whole = _whole_key(key, arrays)
-    if all(array.dtype == bool for array in arrays):  # a mask picks nothing twice
+    whole = _whole_key(key, arrays) if arrays else key
+    if all(array.dtype == bool for array in arrays):  # slices and masks pick nothing twice
         result[whole] = g
-        return result
-    if g.size < result.size // 50:  # so few that np.add.at's slow way does not matter
-        np.add.at(result, whole, g)
-        return result
-    # np.add.at is quick only in one dimension, so find each number's place in the flat result.
-    if len(key) == 1:
-        width, rows = math.prod(shape[1:]), whole[0].astype(np.intp).ravel()
-        if g.size > 4096:  # assigning is quicker still, and leaves only repeated rows to be added
-            g, turns, last = (
-                g.reshape(-1, *shape[1:]),
-                np.arange(len(rows)),
-                np.empty(shape[0], int),
-            )
-            result[rows], last[rows] = g, turns
-            lost = last[rows] != turns
-            g, rows = g[lost], rows[lost]
-        places = rows[:, None] * width + np.arange(width)
     else:
-        places = np.arange(result.size).reshape(shape)[whole]
-    np.add.at(result.reshape(-1), places.ravel(), g.ravel())
+        add_to_zeros(result, whole, g)
     return result
 
 

@@ -57,3 +57,21 @@ def running_total(x: Any, axis: int) -> Any:
             totals[row] += totals[row - 1]
         return totals
     return x.cumsum(axis)
+
+
+def add_to_zeros(zeros: Any, key: tuple[Any, ...], g: Any) -> None:
+    """np.add.at is quick only in one dimension, so find each number's place in the flat array."""
+    if g.size >= zeros.size // 50:
+        if len(key) > 1:
+            places = np.arange(zeros.size).reshape(zeros.shape)[key]
+        else:
+            width, rows = math.prod(zeros.shape[1:]), key[0].astype(np.intp).ravel()
+            if _is_large(g):  # assigning is quicker still, and leaves only repeated rows to add
+                g, turns = g.reshape(-1, *zeros.shape[1:]), np.arange(len(rows))
+                last = np.empty(len(zeros), int)
+                zeros[rows], last[rows] = g, turns
+                lost = last[rows] != turns
+                g, rows = g[lost], rows[lost]
+            places = rows[:, None] * width + np.arange(width)
+        zeros, key, g = zeros.reshape(-1), (places.ravel(),), g.ravel()
+    np.add.at(zeros, key, g)
